@@ -1,0 +1,117 @@
+"""Bad arguments are refused, by name."""
+
+import functools
+import math
+import operator
+
+import pytest
+import torch
+
+import boxkernels as bk
+from boxkernels import Box, reference
+
+GOOD = torch.zeros(3, 2, 4)
+BAD_BOXES = {
+    "no corner axis": (ValueError, torch.zeros(4)),
+    "three corners": (ValueError, torch.zeros(3, 3, 4)),
+    "integers": (TypeError, GOOD.long()),
+    "complex": (TypeError, GOOD.cfloat()),
+    "sparse": (TypeError, GOOD.to_sparse()),
+    "list": (TypeError, GOOD.tolist()),
+}
+BAD_TEMPERATURES = {
+    "negative": (ValueError, -0.1),
+    "nan": (ValueError, math.nan),
+    "infinite": (ValueError, math.inf),
+    "negative tensor": (ValueError, torch.tensor(-0.1)),
+    "one negative entry": (ValueError, torch.tensor([0.1, 0.1, 0.1, -0.1])),
+    "nan tensor": (ValueError, torch.tensor(math.nan)),
+    "wrong length": (ValueError, torch.ones(3)),
+    "matrix": (ValueError, torch.ones(1, 4)),
+    "other device": (ValueError, torch.ones(4, device="meta")),
+    "integer tensor": (TypeError, torch.tensor(1)),
+    "text": (TypeError, "0.1"),
+}
+BOX_ARGUMENTS = {
+    "score": ["query", "item"],
+    "log_score": ["query", "item"],
+    "log_volume": ["boxes"],
+    "intersect": ["boxes"],
+}
+
+
+@pytest.fixture(params=[bk, reference], ids=["public", "reference"])
+def call(request):
+    def call(function, **arguments):
+        good = dict.fromkeys(BOX_ARGUMENTS[function], GOOD)
+        return getattr(request.param, function)(**(good | arguments))
+
+    return call
+
+
+@pytest.mark.parametrize("fault", BAD_BOXES)
+def test_bad_boxes(call, fault):
+    error, boxes = BAD_BOXES[fault]
+    for function, names in BOX_ARGUMENTS.items():
+        for name in names:
+            with pytest.raises(error, match=name):
+                call(function, **{name: boxes})
+
+
+@pytest.mark.parametrize("fault", BAD_TEMPERATURES)
+@pytest.mark.parametrize("function", BOX_ARGUMENTS)
+def test_bad_temperatures(call, function, fault):
+    error, temperature = BAD_TEMPERATURES[fault]
+    for name in ["intersection_temp"] + ["volume_temp"] * (function != "intersect"):
+        with pytest.raises(error, match=name):
+            call(function, **{name: temperature})
+
+
+@pytest.mark.parametrize(
+    ("query", "message"),
+    [
+        (torch.zeros(3, 2, 5), "query has D = 5 but item has D = 4"),
+        (torch.zeros(3, 2, 1), "query has D = 1 but item has D = 4"),
+        (torch.zeros(5, 2, 4), "query .* and item .* do not broadcast"),
+        (GOOD.to("meta"), "query is on meta but item is on cpu"),
+    ],
+)
+def test_query_that_does_not_fit_the_item(call, query, message):
+    for candidate in (query, Box(GOOD) - Box(query), Box(GOOD) | (Box(query) - Box(query))):
+        with pytest.raises(ValueError, match=message):
+            call("score", query=candidate)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "error"),
+    [
+        ("dim", -1, ValueError),
+        ("dim", 1, ValueError),
+        ("dim", -4, ValueError),
+        ("mask", torch.ones(3), TypeError),
+        ("mask", torch.ones(2, dtype=torch.bool), ValueError),
+        ("mask", torch.ones(2, 3, dtype=torch.bool), ValueError),
+        ("mask", torch.ones(3, dtype=torch.bool, device="meta"), ValueError),
+    ],
+)
+def test_bad_members(call, name, value, error):
+    with pytest.raises(error, match=name):
+        call("intersect", **{name: value})
+
+
+def test_query_with_too_many_terms(call):
+    query = functools.reduce(operator.or_, [Box(GOOD.clone()) for _ in range(40)])
+    with pytest.raises(ValueError, match="query expands to more than 65,536 terms"):
+        call("score", query=query)
+
+
+def test_integer_temperatures_are_floats(call):
+    actual = call("score", intersection_temp=2, volume_temp=100)
+    assert torch.equal(actual, call("score", intersection_temp=2.0, volume_temp=100.0))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("name", ["intersection_temp", "volume_temp"])
+def test_negative_temperature_on_a_gpu_gives_nan(call, name):
+    boxes, temperature = GOOD.cuda(), torch.tensor(-0.1, device="cuda")
+    assert call("score", query=boxes, item=boxes, **{name: temperature}).isnan().all()

@@ -1,0 +1,80 @@
+"""The same bits, however the work is shared out."""
+
+import concurrent.futures
+
+import pytest
+import torch
+from support import (
+    QUERIES,
+    SOFT,
+    assert_matches_reference,
+    differentiate,
+    learned,
+    random_inputs,
+)
+
+import boxkernels as bk
+
+# Each is large enough to be split between threads.
+PATTERNS = {
+    "aligned": ((3001,), (3001,)),
+    "sampled": ((501, 1), (501, 6)),
+    "one query": ((), (3001,)),
+    "one item": ((3001,), ()),
+    "all pairs": ((37, 1), (301,)),
+}
+
+
+@pytest.fixture
+def _restore_torch_settings():
+    threads, deterministic = torch.get_num_threads(), torch.are_deterministic_algorithms_enabled()
+    yield
+    torch.set_num_threads(threads)
+    torch.use_deterministic_algorithms(deterministic)
+
+
+def assert_same_bits(results):
+    for result in results[1:]:
+        torch.testing.assert_close(result, results[0], rtol=0, atol=0)
+
+
+@pytest.mark.usefixtures("instruction_set", "_restore_torch_settings")
+@pytest.mark.parametrize("learn", [False, True])
+@pytest.mark.parametrize("pattern", PATTERNS)
+@pytest.mark.parametrize("kind", ["box", "difference", "union"])
+def test_any_thread_count(kind, pattern, learn):
+    boxes = random_inputs(QUERIES[kind], *PATTERNS[pattern], dims=50)
+    upstream = torch.randn(torch.broadcast_shapes(*PATTERNS[pattern]))
+    tensors = {"intersection_temp": learned(0.125), "volume_temp": learned([0.25] * 50)}
+    options = tensors if learn else SOFT
+    results = []
+    for threads in (1, 2, 5):
+        torch.set_num_threads(threads)
+        results.append(differentiate(bk.log_score, QUERIES[kind], boxes, upstream, **options))
+    assert_same_bits(results)
+
+
+@pytest.mark.usefixtures("instruction_set")
+@pytest.mark.parametrize("pattern", PATTERNS)
+def test_work_split_between_threads_is_right(pattern):
+    boxes = random_inputs(QUERIES["box"], *PATTERNS[pattern], dims=50)
+    assert_matches_reference(bk.log_score, QUERIES["box"], boxes, **SOFT)
+
+
+@pytest.mark.usefixtures("_restore_torch_settings")
+@pytest.mark.parametrize("kind", ["box", "two negations"])
+def test_deterministic_algorithms(device, kind):
+    boxes = random_inputs(QUERIES[kind], (9, 1), (70,), dims=17, device=device)
+    options = {name: learned(value, device) for name, value in SOFT.items()}
+    torch.use_deterministic_algorithms(True)
+    assert_same_bits([differentiate(bk.score, QUERIES[kind], boxes, **options) for _ in range(3)])
+
+
+def test_calls_from_several_python_threads():
+    boxes = random_inputs(QUERIES["difference"], *PATTERNS["sampled"], dims=50)
+
+    def call(_):
+        return differentiate(bk.log_score, QUERIES["difference"], boxes, **SOFT)
+
+    with concurrent.futures.ThreadPoolExecutor(3) as pool:
+        assert_same_bits([call(None), *pool.map(call, range(6))])
