@@ -1,0 +1,24 @@
+"""Public data sets, read from a local folder or downloaded from their publishers.
+
+Every loader takes `folder`: the data set's own folder, or its parent. Without one it downloads
+into `cache`, by default the user's cache directory. The `load_` functions return the data as
+published, and the `paper_` functions as the box paper prepared it.
+"""
+
+from boxkernels.data.dataset import Dataset
+from boxkernels.data.genre2movies import load_genre2movies
+from boxkernels.data.lastfm import load_lastfm
+from boxkernels.data.movielens import load_movielens_1m, load_movielens_20m, load_movielens_100k
+from boxkernels.data.recipes import paper_lastfm, paper_movielens_1m, with_genre2movies
+
+__all__ = [
+    "Dataset",
+    "load_genre2movies",
+    "load_lastfm",
+    "load_movielens_1m",
+    "load_movielens_20m",
+    "load_movielens_100k",
+    "paper_lastfm",
+    "paper_movielens_1m",
+    "with_genre2movies",
+]
