@@ -1,0 +1,30 @@
+"""What makes a comparison with plain PyTorch fair: a static compilation, and equal results."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+KERNELS, EAGER, COMPILED = "boxkernels", "eager reference", "compiled reference"
+
+# The numerical contract's bound on gradients.
+TOLERANCE = 1e-3
+
+
+def compile_afresh(function: Callable[..., Tensor], *, quick: bool) -> Callable[..., Tensor]:
+    """Compile for static shapes. Forgets all earlier graphs, to stay under the recompile limit."""
+    torch.compiler.reset()
+    backend = "eager" if quick else "inductor"
+    return torch.compile(function, fullgraph=True, dynamic=False, backend=backend)
+
+
+def check_agreement(results: Mapping[str, Sequence[Tensor]]) -> float:
+    """Return the largest difference from the eager reference's tensors, in relative norm."""
+    largest = 0.0
+    for name, tensors in results.items():
+        for actual, expected in zip(tensors, results[EAGER], strict=True):
+            difference = ((actual - expected).norm() / expected.norm()).item()
+            if not difference <= TOLERANCE:
+                raise RuntimeError(f"{name} differs from the {EAGER} by {difference:.1e}")
+            largest = max(largest, difference)
+    return largest

@@ -1,0 +1,82 @@
+"""The models that are trained. Each maps `users [B]` and `candidates [B, 1 + K]` to the NCE loss.
+
+A row of candidates is the user's item followed by K sampled negatives.
+"""
+
+from collections.abc import Callable
+
+import torch
+from interactions import Interactions
+from torch import Tensor, nn
+from torch.nn.functional import logsigmoid
+
+import boxkernels as bk
+
+BOX_DIM, FACTOR_DIM = 64, 128
+INTERSECTION_TEMP, VOLUME_TEMP = 2.0, 100.0
+
+# From the boxes of users [B, 1, 2, D] and candidates [B, 1 + K, 2, D].
+BoxLoss = Callable[[Tensor, Tensor], Tensor]
+
+
+def nce_over(log_score: Callable[..., Tensor]) -> BoxLoss:
+    """The paper's loss: -log p for the positive, plus the mean of -log(1 - p) for the negatives."""
+
+    def loss(users: Tensor, candidates: Tensor) -> Tensor:
+        log_p = log_score(
+            users, candidates, intersection_temp=INTERSECTION_TEMP, volume_temp=VOLUME_TEMP
+        )
+        log_not_p = torch.log(-torch.expm1(log_p[:, 1:].clamp(max=-1e-7)))
+        return -(log_p[:, 0].mean() + log_not_p.mean())
+
+    return loss
+
+
+def box_embeddings_log_score(
+    query: Tensor, item: Tensor, *, intersection_temp: float, volume_temp: float
+) -> Tensor:
+    """The same score from the `box-embeddings` package, whose soft volume has no Gumbel shift."""
+    from box_embeddings.modules.intersection import gumbel_intersection
+    from box_embeddings.modules.volume import soft_volume
+    from box_embeddings.parameterizations import BoxTensor
+
+    overlap = gumbel_intersection(BoxTensor(query), BoxTensor(item), intersection_temp)
+    log_p: Tensor = soft_volume(overlap, volume_temp) - soft_volume(BoxTensor(item), volume_temp)
+    return log_p
+
+
+class Model(nn.Module):
+    learning_rate: float
+
+
+class BoxModel(Model):
+    learning_rate = 0.1
+
+    def __init__(self, loss: BoxLoss, data: Interactions, sparse: bool) -> None:
+        super().__init__()
+        self.loss = loss
+        self.users = bk.nn.BoxEmbedding(data.num_users, BOX_DIM, sparse=sparse)
+        self.items = bk.nn.BoxEmbedding(data.num_items, BOX_DIM, sparse=sparse)
+        generator = torch.Generator().manual_seed(0)
+        with torch.no_grad():
+            for table in self.parameters():
+                lower = 0.9 * torch.rand(len(table), BOX_DIM, generator=generator)
+                table.copy_(torch.stack([lower, lower + 0.1], dim=1))
+
+    def forward(self, users: Tensor, candidates: Tensor) -> Tensor:
+        return self.loss(self.users(users[:, None]), self.items(candidates))
+
+
+class MatrixFactorisation(Model):
+    learning_rate = 0.01
+
+    def __init__(self, data: Interactions, sparse: bool) -> None:
+        super().__init__()
+        self.users = nn.Embedding(data.num_users, FACTOR_DIM, sparse=sparse)
+        self.items = nn.Embedding(data.num_items, FACTOR_DIM, sparse=sparse)
+        for table in self.parameters():
+            nn.init.normal_(table, std=0.1)
+
+    def forward(self, users: Tensor, candidates: Tensor) -> Tensor:
+        logits = torch.linalg.vecdot(self.users(users[:, None]), self.items(candidates))
+        return -(logsigmoid(logits[:, 0]).mean() + logsigmoid(-logits[:, 1:]).mean())

@@ -1,0 +1,22 @@
+"""The command-line options that all benchmarks share."""
+
+import argparse
+from pathlib import Path
+
+import torch
+
+
+def common_parser(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--device", type=torch.device, default="cpu", help="cpu (default) or cuda")
+    parser.add_argument(
+        "--output",
+        type=Path,
+        metavar="DIR",
+        help="where to write the JSON results (default: benchmarks/results, for full runs only)",
+    )
+    parser.add_argument(
+        "--quick", action="store_true", help="check in seconds that the benchmark runs"
+    )
+    parser.add_argument("--skip-baselines", action="store_true", help="time boxkernels alone")
+    return parser
