@@ -13,6 +13,8 @@ Temperature = float | Tensor
 DEFAULT_INTERSECTION_TEMP = 0.02
 DEFAULT_VOLUME_TEMP = 1.0
 
+_HOTTEST = 1e30
+
 BOX_DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 
 
@@ -93,14 +95,33 @@ def check_temperature(name: str, temperature: Temperature, boxes: Tensor) -> Non
                 f"{name} must have shape [] or [{boxes.shape[-1]}], got {list(temperature.shape)}"
             )
         # As elsewhere in PyTorch, a scalar on the CPU goes with any device.
-        if temperature.device != boxes.device and not (temperature.is_cpu and temperature.dim() == 0):
+        if temperature.device != boxes.device and not (
+            temperature.is_cpu and temperature.dim() == 0
+        ):
             raise ValueError(
                 f"{name} is on {temperature.device} but the boxes are on {boxes.device}"
             )
     elif not isinstance(temperature, (float, int)):
         raise TypeError(f"{name} must be a float or a tensor, got {type(temperature).__name__}")
-    elif not 0 <= temperature <= 1e30:
+    elif not 0 <= temperature <= _HOTTEST:
         raise ValueError(f"{name} must be finite and not negative, got {temperature}")
+
+
+def check_temperatures(tau: Temperature, nu: Temperature, boxes: Tensor) -> None:
+    if type(tau) is float and type(nu) is float and 0 <= tau <= _HOTTEST and 0 <= nu <= _HOTTEST:
+        return
+    check_temperature("intersection_temp", tau, boxes)
+    check_temperature("volume_temp", nu, boxes)
+
+
+def check_operands(
+    boxes: Sequence[Tensor], expression: Sequence[int], tau: Temperature, nu: Temperature
+) -> None:
+    """Check an item, the leaves of a query on it, if any, and the temperatures."""
+    check_pairs(boxes[1:], boxes[0])
+    check_temperatures(tau, nu, boxes[0])
+    if max([-1, *expression]) != len(boxes) - 2:
+        raise ValueError("expression does not match the boxes")
 
 
 def check_members(boxes: Tensor, dim: int, mask: Tensor | None) -> int:

@@ -41,7 +41,6 @@ class Expansion(NamedTuple):
         return self.constant == 1 and len(self.terms) == 1
 
 
-@functools.lru_cache(maxsize=128)
 def expand(expression: Expression) -> Expansion:
     """Simplify and expand. Raises ValueError as soon as any part exceeds `MAX_TERMS`."""
     stack: list[_Polynomial] = []

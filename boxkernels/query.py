@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NoReturn
 
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from boxkernels._expansion import AND, NOT, OR, Expression
 
@@ -27,6 +28,8 @@ class Box:
     def __init__(self, boxes: Tensor) -> None:
         if not isinstance(boxes, Tensor):
             raise TypeError(f"boxes must be a tensor [..., 2, D], got {type(boxes).__name__}")
+        if is_dynamo_compiling():
+            import boxkernels._dynamo  # noqa: F401
         self.leaves: tuple[Tensor, ...] = (boxes,)
         self.expression: Expression = (0,)
 
@@ -81,6 +84,6 @@ class Box:
 def _compose(leaves: tuple[Tensor, ...], expression: Expression) -> Box:
     if len(expression) > MAX_EXPRESSION_LENGTH:
         raise ValueError(f"query has more than {MAX_EXPRESSION_LENGTH:,} boxes and operators")
-    composed = Box(leaves[0])
+    composed = object.__new__(Box)
     composed.leaves, composed.expression = leaves, expression
     return composed

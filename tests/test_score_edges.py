@@ -44,7 +44,9 @@ def test_range_on_wild_boxes(device, kind, tau, nu):
     assert ((score >= 0) & (score <= 1)).all()
     assert not flatten(log_gradients + gradients).isnan().any()
     assert tau == 0 or nu == 0 or log_score.isfinite().all()
-    torch.testing.assert_close(score, log_score.exp(), rtol=1e-5, atol=1e-30)
+    # A general signed sum is promised relative to its largest term, which is at most 1.
+    atol = 1e-5 if kind == "two negations" else 1e-30
+    torch.testing.assert_close(score, log_score.exp(), rtol=1e-5, atol=atol)
 
 
 def test_contained_items_never_score_above_one(device):

@@ -14,7 +14,6 @@ from support import (
     random_boxes,
     random_inputs,
 )
-from torch._dynamo.exc import Unsupported
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.fx.experimental.proxy_tensor import make_fx
 
@@ -49,7 +48,6 @@ def test_compile_a_query_built_in_the_graph(device, kind, dynamic):
     assert_compiles(function, [learned(0.1, device), *boxes], backend="aot_eager", dynamic=dynamic)
 
 
-@pytest.mark.xfail(raises=Unsupported, reason="Dynamo 2.13 cannot trace ~ on any Python object")
 def test_compile_a_negation_built_in_the_graph():
     def function(query, item):
         return bk.log_score(~bk.Box(query), item)

@@ -1,0 +1,134 @@
+"""Send a call to the kernels by the shortest route that is safe.
+
+torch's dispatcher and the argument checks cost more than a small batch's arithmetic. So ordinary
+tensors in eager mode go straight to the kernel, and are checked once per combination of shapes.
+Whatever traces, wraps or fakes tensors gets the registered operator.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from boxkernels import _launch, _ops
+from boxkernels._arguments import Temperature, check_operands, check_temperatures
+from boxkernels._expansion import Expression
+from boxkernels._higher_order import reference_forward
+from boxkernels._launch import Operation, Plan
+
+_ORDINARY_TYPES = (Tensor, torch.nn.Parameter)
+_MAX_PLANS = 1024
+_plans: dict[tuple[Any, ...], Plan] = {}
+
+
+def evaluate(
+    operation: Operation,
+    boxes: tuple[Tensor, ...],
+    expression: Expression,
+    tau: Temperature,
+    nu: Temperature,
+    gumbel_shift: bool,
+) -> Tensor:
+    temperatures = tuple([value for value in (tau, nu) if isinstance(value, Tensor)])
+    if torch.compiler.is_compiling() or not is_direct(boxes + temperatures):
+        return _through_operator(operation, boxes, expression, tau, nu, bool(gumbel_shift))
+
+    key: tuple[Any, ...] = (operation, expression, gumbel_shift)
+    differentiable = bool(temperatures)
+    for box in boxes:
+        key += (box.shape, box.dtype, box.device, box.layout)
+        differentiable |= box.requires_grad
+    plan = _plans.get(key)
+    if plan is None:
+        check_operands(boxes, expression, tau, nu)
+        if len(_plans) >= _MAX_PLANS:
+            _plans.clear()
+        plan = _plans[key] = Plan.of(operation, boxes, expression, bool(gumbel_shift))
+    check_temperatures(tau, nu, boxes[0])
+
+    if differentiable and torch.is_grad_enabled():
+        return _apply(plan, tau, nu, *boxes)  # type: ignore[no-any-return]
+    return _launch.forward(plan, boxes, tau, nu)[0]
+
+
+def is_direct(values: tuple[Any, ...]) -> bool:
+    """Whether nothing is watching, and each value is a tensor just as it lies in memory."""
+    for value in values:
+        if (
+            type(value) not in _ORDINARY_TYPES
+            or not (value.is_cpu or value.is_cuda)
+            or value.is_neg()
+            or value.is_nested
+        ):
+            return False
+    return not (
+        torch._C._len_torch_dispatch_stack()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._get_tracing_state()
+        or forward_ad._current_level >= 0
+    )
+
+
+def _through_operator(
+    operation: Operation,
+    boxes: tuple[Tensor, ...],
+    expression: Expression,
+    tau: Temperature,
+    nu: Temperature,
+    gumbel_shift: bool,
+) -> Tensor:
+    check_operands(boxes, expression, tau, nu)
+    if boxes[0].device.type not in ("cpu", "cuda", "meta"):
+        return reference_forward(
+            Plan.of(operation, boxes, expression, gumbel_shift), boxes, tau, nu
+        )
+    refuse_forward_mode((*boxes, tau, nu))
+    operator = _ops.OPERATORS[operation.value]
+    values: Tensor
+    values, _ = operator(
+        list(boxes), expression, _ops.as_tensor(tau), _ops.as_tensor(nu), gumbel_shift
+    )
+    return values
+
+
+def refuse_forward_mode(values: tuple[Any, ...]) -> None:
+    """An operator without a forward derivative would silently drop the tangent."""
+    if forward_ad._current_level < 0:
+        return
+    if any(isinstance(x, Tensor) and forward_ad.unpack_dual(x).tangent is not None for x in values):
+        raise NotImplementedError("the kernels have no forward-mode AD; use boxkernels.reference")
+
+
+class _Direct(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, plan: Plan, tau: Temperature, nu: Temperature, *boxes: Tensor) -> Tensor:
+        values, saved = _launch.forward(plan, boxes, tau, nu)
+        ctx.plan = plan
+        if isinstance(tau, Tensor) or isinstance(nu, Tensor):
+            ctx.temperatures = None
+            kept = None if plan.intersects else values
+            ctx.save_for_backward(kept, saved, _ops.as_tensor(tau), _ops.as_tensor(nu), *boxes)
+        else:
+            ctx.temperatures = tau, nu
+            # Not keeping the result lets the caller change it in place.
+            kept = values if nu == 0 or plan.operation is Operation.SCORE else None
+            ctx.save_for_backward(kept, saved, None, None, *boxes)
+        return values
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        tensors = ctx.saved_tensors
+        tau, nu = ctx.temperatures or tensors[2:4]
+        direct = (
+            not torch.is_grad_enabled() and is_direct((upstream,)) and not upstream._is_zerotensor()
+        )
+        backward = _launch.backward if direct else _ops.traceable_backward
+        needed = ctx.needs_input_grad[1:]
+        return None, *backward(
+            ctx.plan, tensors[4:], tau, nu, tensors[0], tensors[1], upstream, needed
+        )
+
+
+# Function.apply only adds support for torch.func, which `is_direct` has ruled out.
+_apply = super(torch.autograd.Function, _Direct).apply  # type: ignore[attr-defined]

@@ -1,0 +1,156 @@
+"""Allocate for the broadcasting kernels, and call them. Nothing here knows of autograd."""
+
+import enum
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from boxkernels import _native
+from boxkernels._arguments import Temperature, batch_shape, result_dtype
+from boxkernels._expansion import Expression
+from boxkernels._program import QueryKind, compile_query, conjunction_of
+
+# Soft corners take about τ from a side, and float32 misplaces that by 1e-7 τ. When ν is this much
+# smaller, the error starts to show in the score.
+_MAX_FLOAT32_TEMPERATURE_RATIO = 256
+
+
+class Operation(enum.IntEnum):
+    """The boxes of a score are the item, then the leaves. The other two take one tensor, in which
+    `INTERSECT` finds its members along axis 0."""
+
+    SCORE = 0
+    LOG_SCORE = 1
+    LOG_VOLUME = 2
+    INTERSECT = 3
+
+
+class Plan(NamedTuple):
+    """What follows from a call's shapes and dtypes alone."""
+
+    operation: Operation
+    expression: Expression
+    gumbel_shift: bool
+    program: bytes
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+    precision: torch.dtype  # of the arithmetic, at the least
+    intersects: bool
+    saves: bool  # whether the backward pass needs a second number for each pair
+
+    @staticmethod
+    def of(
+        operation: Operation, boxes: Sequence[Tensor], expression: Expression, gumbel_shift: bool
+    ) -> "Plan":
+        intersects = operation == Operation.INTERSECT
+        if intersects:
+            shape, program = tuple(boxes[0].shape[1:]), conjunction_of(int(boxes[0].shape[0]))
+        else:
+            shape = batch_shape([box.shape for box in boxes])
+            program = compile_query(expression) if expression else conjunction_of(0)
+        dtype = result_dtype(boxes)
+        # A term near 1e-30 has a logarithm too large for float32 to hold to 1e-5.
+        exact_sum = operation == Operation.SCORE and program.kind == QueryKind.GENERAL
+        precision = torch.float64 if exact_sum else dtype
+        saves = program.kind == QueryKind.DIFFERENCE
+        return Plan(
+            operation,
+            expression,
+            gumbel_shift,
+            program.words,
+            shape,
+            dtype,
+            precision,
+            intersects,
+            saves,
+        )
+
+
+def forward(
+    plan: Plan, boxes: tuple[Tensor, ...], tau: Temperature, nu: Temperature
+) -> tuple[Tensor, Tensor | None]:
+    """The result, and what the backward pass needs beside it."""
+    first = boxes[0]
+    precision = _precision(plan, tau, nu)
+    values = first.new_empty(plan.shape, dtype=precision)
+    saved = torch.empty_like(values) if plan.saves else None
+    boxes, sinks = ((values, first), (values, None)) if plan.intersects else (boxes, ())
+    _native.kernels(first).broadcast(
+        plan.operation, boxes, sinks, plan.program, tau, nu, plan.gumbel_shift,
+        values, saved, None, None,
+    )  # fmt: skip
+    if precision is plan.dtype:
+        return values, saved
+    return values.to(plan.dtype), _cast(saved, plan.dtype)
+
+
+def backward(
+    plan: Plan,
+    boxes: tuple[Tensor, ...],
+    tau: Temperature,
+    nu: Temperature,
+    values: Tensor | None,
+    saved: Tensor | None,
+    upstream: Tensor,
+    needed: Sequence[bool],
+) -> list[Tensor | None]:
+    """The gradients of (τ, ν, *boxes) that are `needed`, each in its input's dtype."""
+    precision = _precision(plan, tau, nu)
+    if precision is not plan.dtype:
+        values, saved = _cast(values, precision), _cast(saved, precision)
+        upstream = upstream.to(precision)
+    # Without a pair, the kernel writes nothing.
+    allocate = upstream.new_zeros if 0 in plan.shape else upstream.new_empty
+    sinks = [allocate(box.shape) if needed[i] else None for i, box in enumerate(boxes, 2)]
+    by_dimension = allocate((2, boxes[0].shape[-1])) if needed[0] or needed[1] else None
+
+    operands, operand_sinks = (
+        ((upstream, *boxes), (None, *sinks)) if plan.intersects else (boxes, tuple(sinks))
+    )
+    _native.kernels(upstream).broadcast(
+        plan.operation, operands, operand_sinks, plan.program, tau, nu, plan.gumbel_shift,
+        values, saved, upstream, by_dimension,
+    )  # fmt: skip
+
+    for i, box in enumerate(boxes):
+        if box.dtype is not precision:
+            sinks[i] = _cast(sinks[i], box.dtype)
+    if by_dimension is None:
+        return [None, None, *sinks]
+    return [*map(temperature_gradient, (tau, nu), by_dimension, needed), *sinks]
+
+
+def temperature_gradient(
+    temperature: Temperature, by_dimension: Tensor, needed: bool
+) -> Tensor | None:
+    if not (needed and isinstance(temperature, Tensor)):
+        return None
+    return by_dimension.sum_to_size(temperature.shape).to(temperature, copy=True)
+
+
+def _cast(tensor: Tensor | None, dtype: torch.dtype) -> Tensor | None:
+    return None if tensor is None else tensor.to(dtype)
+
+
+def _precision(plan: Plan, tau: Temperature, nu: Temperature) -> torch.dtype:
+    if plan.intersects:
+        return plan.precision
+    if isinstance(tau, Tensor) or isinstance(nu, Tensor):
+        # Reading a temperature from a GPU would stall it.
+        readable = all(t.is_cpu for t in (tau, nu) if isinstance(t, Tensor))
+        lopsided = readable and any(map(_is_lopsided, *_by_dimension(tau, nu)))
+    else:
+        lopsided = _is_lopsided(tau, nu)
+    return torch.float64 if lopsided else plan.precision
+
+
+def _is_lopsided(tau: float, nu: float) -> bool:
+    return 0 < nu * _MAX_FLOAT32_TEMPERATURE_RATIO < tau
+
+
+def _by_dimension(*temperatures: Temperature) -> list[list[float]]:
+    values = [t.tolist() if isinstance(t, Tensor) else t for t in temperatures]
+    dims = max(len(value) if isinstance(value, list) else 1 for value in values)
+    return [value if isinstance(value, list) else [value] * dims for value in values]

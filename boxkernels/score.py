@@ -1,0 +1,70 @@
+"""The probability of a query given an item."""
+
+from torch import Tensor
+
+from boxkernels._arguments import (
+    DEFAULT_INTERSECTION_TEMP,
+    DEFAULT_VOLUME_TEMP,
+    Temperature,
+    split_query,
+)
+from boxkernels._dispatch import evaluate
+from boxkernels._launch import Operation
+from boxkernels.query import Box
+
+__all__ = ["log_score", "score"]
+
+_SCORE, _LOG_SCORE = Operation.SCORE, Operation.LOG_SCORE
+
+
+def score(
+    query: Tensor | Box,
+    item: Tensor,
+    *,
+    intersection_temp: Temperature = DEFAULT_INTERSECTION_TEMP,
+    volume_temp: Temperature = DEFAULT_VOLUME_TEMP,
+    gumbel_shift: bool = False,
+) -> Tensor:
+    """P(query | item): the share of the item's volume that lies inside the query.
+
+    Args:
+        query: Boxes `[..., 2, D]` (lower corner, upper corner), or a `Box` expression over several.
+        item: Boxes `[..., 2, D]`. All leading dimensions broadcast.
+        intersection_temp: τ, how soft the corners are: a float, or a tensor `[]` or `[D]` that may
+            be learned. 0 takes the hard maximum and minimum.
+        volume_temp: ν, how soft the sides are, in the same forms. It is a temperature, not the
+            `beta` of softplus, which is 1 / ν. 0 takes `max(side, 0)`.
+        gumbel_shift: Shorten every side by 2γτ, as the `box-embeddings` package does.
+
+    Returns:
+        Probabilities `[...]`, in float64 if any box is and otherwise in float32. They underflow
+        quickly as D grows, so train and rank on `log_score`.
+    """
+    leaves, expression = split_query(query)
+    return evaluate(
+        _SCORE, (item, *leaves), expression, intersection_temp, volume_temp, gumbel_shift
+    )
+
+
+def log_score(
+    query: Tensor | Box,
+    item: Tensor,
+    *,
+    intersection_temp: Temperature = DEFAULT_INTERSECTION_TEMP,
+    volume_temp: Temperature = DEFAULT_VOLUME_TEMP,
+    gumbel_shift: bool = False,
+) -> Tensor:
+    """The natural logarithm of `score`, which takes the same arguments.
+
+    It keeps its accuracy and its gradient however far apart the boxes are. For log(1 - p), pass
+    `~Box(query)`, which stays accurate when p rounds to 1.
+    """
+    leaves, expression = split_query(query)
+    return evaluate(
+        _LOG_SCORE, (item, *leaves), expression, intersection_temp, volume_temp, gumbel_shift
+    )
+
+
+# `boxkernels.score` names both this module and the function, and the function wins. This keeps
+# `boxkernels.score.log_score` working after `import boxkernels.score`.
+vars(score).update(score=score, log_score=log_score)

@@ -1,0 +1,21 @@
+pybind11_add_module(_cpu module.cpp dispatch.cpp schedule.cpp)
+install(TARGETS _cpu DESTINATION boxkernels)
+
+function(add_instruction_set name)
+  add_library(${name} OBJECT slice.cpp tile.cpp target.cpp)
+  target_compile_definitions(${name} PRIVATE BK_TARGET=${name})
+  # Only explicit multiply-adds are fused, so a formula rounds alike wherever it is inlined.
+  target_compile_options(${name} PRIVATE ${ARGN} -ffp-contract=off -fno-math-errno)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+    # Keep the lanes in registers, and interleaved as they were written.
+    target_compile_options(${name} PRIVATE -fno-tree-ter -Wno-psabi
+                           --param=sra-max-scalarization-size-Ospeed=65536)
+  endif()
+  target_link_libraries(_cpu PRIVATE ${name})
+endfunction()
+
+add_instruction_set(baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_instruction_set(avx2 -mavx2 -mfma)
+  add_instruction_set(avx512 -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma)
+endif()

@@ -1,0 +1,47 @@
+// Runs tasks on torch's own threads, so that torch.set_num_threads applies and no second OpenMP
+// runtime is loaded.
+#pragma once
+
+#include <cstdint>
+#include <exception>
+#include <mutex>
+
+namespace boxkernels {
+
+// The type of torch_parallel_for in torch's stable C interface. Python looks it up at import.
+using TorchParallelFor = int32_t (*)(int64_t begin, int64_t end, int64_t grain,
+                                     void (*body)(int64_t, int64_t, void*), void* context);
+inline TorchParallelFor torch_parallel_for = nullptr;
+
+// Calls body(begin, end) on consecutive ranges that cover [0, count), at most one per thread.
+template <class Body>
+void parallel_ranges(int64_t count, Body body) {
+  if (count <= 1) return body(0, count);
+  struct Context {
+    Body& body;
+    std::exception_ptr error;
+    std::mutex mutex;
+  } shared{body, {}, {}};
+  const auto run = [](int64_t begin, int64_t end, void* pointer) {
+    auto& context = *static_cast<Context*>(pointer);
+    try {
+      context.body(begin, end);
+    } catch (...) {  // torch would reduce it to an error code.
+      const std::lock_guard lock(context.mutex);
+      context.error = std::current_exception();
+    }
+  };
+  if (torch_parallel_for(0, count, 1, run, &shared) != 0) {
+    throw std::runtime_error("torch could not start its threads");
+  }
+  if (shared.error) std::rethrow_exception(shared.error);
+}
+
+template <class Task>
+void parallel_for(int64_t count, Task task) {
+  parallel_ranges(count, [&](int64_t begin, int64_t end) {
+    for (int64_t index = begin; index < end; ++index) task(index);
+  });
+}
+
+}  // namespace boxkernels
