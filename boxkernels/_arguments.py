@@ -137,7 +137,7 @@ def check_members(boxes: Tensor, dim: int, mask: Tensor | None) -> int:
             raise TypeError("mask must be a boolean tensor")
         leading = boxes.shape[:-2]
         sizes = zip(mask.shape[::-1], leading[::-1], strict=False)
-        if mask.dim() > len(leading) or any([size not in (1, full) for size, full in sizes]):
+        if mask.dim() > len(leading) or any(size not in (1, full) for size, full in sizes):
             raise ValueError(f"mask {list(mask.shape)} does not broadcast to {list(leading)}")
         if mask.device != boxes.device:
             raise ValueError(f"mask is on {mask.device} but boxes is on {boxes.device}")

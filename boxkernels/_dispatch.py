@@ -30,7 +30,8 @@ def evaluate(
     nu: Temperature,
     gumbel_shift: bool,
 ) -> Tensor:
-    temperatures = tuple([value for value in (tau, nu) if isinstance(value, Tensor)])
+    numbers = type(tau) is float and type(nu) is float
+    temperatures = () if numbers else tuple([t for t in (tau, nu) if isinstance(t, Tensor)])
     if torch.compiler.is_compiling() or not is_direct(boxes + temperatures):
         return _through_operator(operation, boxes, expression, tau, nu, bool(gumbel_shift))
 

@@ -16,6 +16,8 @@ from boxkernels._program import QueryKind, compile_query, conjunction_of
 # smaller, the error starts to show in the score.
 _MAX_FLOAT32_TEMPERATURE_RATIO = 256
 
+_CONTIGUOUS = torch.contiguous_format
+
 
 class Operation(enum.IntEnum):
     """The boxes of a score are the item, then the leaves. The other two take one tensor, in which
@@ -101,17 +103,19 @@ def backward(
     if precision is not plan.dtype:
         values, saved = _cast(values, precision), _cast(saved, precision)
         upstream = upstream.to(precision)
-    # Without a pair, the kernel writes nothing.
-    allocate = upstream.new_zeros if 0 in plan.shape else upstream.new_empty
-    sinks = [allocate(box.shape) if needed[i] else None for i, box in enumerate(boxes, 2)]
-    by_dimension = allocate((2, boxes[0].shape[-1])) if needed[0] or needed[1] else None
+    sinks: list[Tensor | None] = [None] * len(boxes)
+    for i, box in enumerate(boxes):
+        if needed[i + 2]:
+            sinks[i] = torch.empty_like(box, dtype=precision, memory_format=_CONTIGUOUS)
+    by_dimension = upstream.new_zeros(2, boxes[0].shape[-1]) if needed[0] or needed[1] else None
 
-    operands, operand_sinks = (
-        ((upstream, *boxes), (None, *sinks)) if plan.intersects else (boxes, tuple(sinks))
-    )
+    if 0 in plan.shape:
+        sinks = [sink if sink is None else sink.zero_() for sink in sinks]
+    # For an intersection, the first operand is the result's gradient.
+    result, no_sink = ((upstream,), (None,)) if plan.intersects else ((), ())
     _native.kernels(upstream).broadcast(
-        plan.operation, operands, operand_sinks, plan.program, tau, nu, plan.gumbel_shift,
-        values, saved, upstream, by_dimension,
+        plan.operation, result + boxes, (*no_sink, *sinks), plan.program, tau, nu,
+        plan.gumbel_shift, values, saved, upstream, by_dimension,
     )  # fmt: skip
 
     for i, box in enumerate(boxes):
@@ -137,12 +141,12 @@ def _cast(tensor: Tensor | None, dtype: torch.dtype) -> Tensor | None:
 def _precision(plan: Plan, tau: Temperature, nu: Temperature) -> torch.dtype:
     if plan.intersects:
         return plan.precision
-    if isinstance(tau, Tensor) or isinstance(nu, Tensor):
+    if type(tau) is float and type(nu) is float:
+        lopsided = _is_lopsided(tau, nu)
+    else:
         # Reading a temperature from a GPU would stall it.
         readable = all(t.is_cpu for t in (tau, nu) if isinstance(t, Tensor))
         lopsided = readable and any(map(_is_lopsided, *_by_dimension(tau, nu)))
-    else:
-        lopsided = _is_lopsided(tau, nu)
     return torch.float64 if lopsided else plan.precision
 
 

@@ -1,4 +1,4 @@
-"""The broadcasting kernels as torch operators, for torch.compile and everything else that traces."""
+"""The broadcasting kernels as torch operators, for torch.compile and whatever else traces."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -11,14 +11,9 @@ struct AllPairsAxes {
 
   explicit AllPairsAxes(const Problem& problem) {
     for (int axis = 0; axis < problem.axes; ++axis) {
-      const auto moves = [&](int operand) {
-        return problem.stride(axis, data_column(operand)) ||
-               problem.stride(axis, sink_column(operand));
-      };
-      bool leaves_move = false;
-      for (int leaf = 1; leaf < problem.operand_count; ++leaf) leaves_move |= moves(leaf);
-      if (moves(kItem) && leaves_move) continue;
-      int& longest = moves(kItem) ? items : queries;
+      const bool item_moves = problem.moves(kItem, axis);
+      if (item_moves && problem.leaves_move(axis)) continue;
+      int& longest = item_moves ? items : queries;
       if (longest < 0 || problem.sizes[axis] > problem.sizes[longest]) longest = axis;
     }
   }

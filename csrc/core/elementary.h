@@ -1,7 +1,7 @@
 // exp2 and log2 on just the ranges the formulas need, with relative accuracy near zero.
 //
-// The coefficients are Chebyshev fits (mpmath.chebyfit) of the function named beside them, each to
-// within the rounding error of its type.
+// Unless noted, the coefficients are Chebyshev fits (mpmath.chebyfit) of the function named beside
+// them, each to within the rounding error of its type.
 #pragma once
 
 #include <cfloat>
@@ -49,6 +49,22 @@ BK_INLINE V polynomial(const V& x, double first, Rest... rest) {
   }
 }
 
+template <class V>
+struct Chord {
+  V value;  // p(a)
+  V slope;  // (p(a) - p(b)) / (a - b), without the cancellation
+};
+
+template <class V, class... Rest>
+BK_INLINE Chord<V> chord(const V& a, const V& b, double first, double second, Rest... rest) {
+  if constexpr (sizeof...(rest) == 0) {
+    return {mul_add(V(second), a, V(first)), V(second)};
+  } else {
+    const Chord<V> higher = chord(a, b, second, rest...);
+    return {mul_add(higher.value, a, V(first)), mul_add(higher.slope, b, higher.value)};
+  }
+}
+
 // (2^x - 1) / x on [-1, 0].
 template <class V>
 BK_INLINE V exp2_secant(const V& x) {
@@ -72,15 +88,26 @@ struct Power {
 // For x <= 0.
 template <class V>
 BK_INLINE Power<V> power_of_two(const V& x) {
-  const V part = fraction(x);
-  const V secant = exp2_secant(part);
-  return {exp2_from(x, part, mul_add(part, secant, V(1))), part * secant};
+  if constexpr (LimitsOf<V>::kSingle && V::Register::kHasExp2) {
+    return {hardware_exp2(x), x * exp2_secant(x)};
+  } else {
+    const V part = below_ceiling(x);
+    const V secant = exp2_secant(part);
+    return {scale_by_floor(mul_add(part, secant, V(1)), x - part), part * secant};
+  }
 }
 
 // 2^x for x <= 0.
 template <class V>
 BK_INLINE V decay(const V& x) {
-  return power_of_two(x).value;
+  if constexpr (LimitsOf<V>::kSingle && !V::Register::kHasExp2) {
+    // A minimax fit of 2^x on [0, 1] that is exact at 0.
+    return scale_by_floor(polynomial(above_floor(x), 1, 0.6931513118, 0.2401644501, 0.05579991332,
+                                     0.009017030019, 0.001867130213),
+                          x);
+  } else {
+    return power_of_two(x).value;
+  }
 }
 
 // log2(1 + y) / y on [-1/2, 1].

@@ -11,10 +11,10 @@ BK_OUTLINE void intersect(Pairs& pairs, Leaves members) {
   using V = typename Pairs::Dim;
   using Limits = LimitsOf<V>;
   pairs.for_each_block([&](auto at) BK_INLINE_LAMBDA {
-    const Temperatures<V> temps = pairs.temperatures(at);
+    Temperatures<V> temps = pairs.temperatures(at);
     const Region<V> region = fold_leaves(pairs, members, at, temps);
-    const V lo = mul_add(temps.corner_unit, log2_of(region.lo_mass), region.lo);
-    const V hi = mul_add(-temps.corner_unit, log2_of(region.hi_mass), region.hi);
+    const V lo = mul_add(temps.corner_unit, log2_1p(region.lo_excess), region.lo);
+    const V hi = mul_add(-temps.corner_unit, log2_1p(region.hi_excess), region.hi);
     // `fold` stands the largest finite number in for infinity.
     pairs.add(kItem, at,
               {select(lo <= V(-Limits::kMax), -Limits::kInfinity, lo),
@@ -26,7 +26,7 @@ template <class Pairs>
 BK_OUTLINE void intersect_backward(Pairs& pairs, Leaves members) {
   using V = typename Pairs::Dim;
   pairs.for_each_block([&](auto at) BK_INLINE_LAMBDA {
-    const Temperatures<V> temps = pairs.temperatures(at);
+    Temperatures<V> temps = pairs.temperatures(at);
     const Region<V> region = fold_leaves(pairs, members, at, temps);
     const V tau = unfold_leaves(pairs, members, at, region, pairs.box(kItem, at), temps);
     if (pairs.learns_temperatures()) pairs.add_temperatures(at, {tau, V(0)});

@@ -24,6 +24,7 @@ struct BasicLanes {
     typename R::Mask part[kParts];
 
     friend BK_INLINE bool all(const Mask& mask) { return R::all((mask.part[I] & ...)); }
+    friend BK_INLINE bool any(const Mask& mask) { return R::any((mask.part[I] | ...)); }
   };
 
   Value part[kParts];
@@ -88,11 +89,15 @@ struct BasicLanes {
   friend BK_INLINE V scale(const V& x, const V& power) {
     return of(R::scale(x.part[I], power.part[I])...);
   }
-  // For x <= 0: x - ceil(x), and 2^x given that `fraction` and its own power.
-  friend BK_INLINE V fraction(const V& x) { return of(R::fraction(x.part[I])...); }
-  friend BK_INLINE V exp2_from(const V& x, const V& fraction, const V& power) {
-    return of(R::exp2_from(x.part[I], fraction.part[I], power.part[I])...);
+
+  // The pieces of exp2, for x <= 0 down to -inf: x - floor(x), x - ceil(x), and value × 2^floor(x).
+  friend BK_INLINE V above_floor(const V& x) { return of(R::above_floor(x.part[I])...); }
+  friend BK_INLINE V below_ceiling(const V& x) { return of(R::below_ceiling(x.part[I])...); }
+  friend BK_INLINE V scale_by_floor(const V& value, const V& x) {
+    return of(R::scale_by_floor(value.part[I], x.part[I])...);
   }
+  // Only where R::kHasExp2.
+  friend BK_INLINE V hardware_exp2(const V& x) { return of(R::exp2(x.part[I])...); }
 };
 
 template <class R, int... I>

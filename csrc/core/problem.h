@@ -71,6 +71,15 @@ struct Problem {
     return strides[int64_t{axis} * columns() + column];
   }
   BK_INLINE bool is_score() const { return operation <= Operation::kLogScore; }
+  BK_INLINE bool moves(int operand, int axis) const {
+    return stride(axis, data_column(operand)) || stride(axis, sink_column(operand));
+  }
+  BK_INLINE bool leaves_move(int axis) const {
+    for (int leaf = 1; leaf < operand_count; ++leaf) {
+      if (moves(leaf, axis)) return true;
+    }
+    return false;
+  }
   // Whether several positions along `axis` add into the same gradient of `operand`.
   BK_INLINE bool reduces(int operand, int axis) const {
     return operands[operand].sink && sizes[axis] > 1 && stride(axis, sink_column(operand)) == 0;

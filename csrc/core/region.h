@@ -11,39 +11,46 @@ struct Corners {
   V hi;
 };
 
-// The mass of a single box, known at compile time to be 1.
-struct UnitMass {};
+// The excess of a single box, known at compile time to be 0.
+struct NoExcess {};
 
-// An intersection, whose soft lower corner is lo + τ ln(lo_mass), and likewise hi - τ ln(hi_mass).
-// Keeping the hard corner apart saves the logarithm, and stays exact far from the origin.
-template <class V, class Mass = V>
+// An intersection, whose soft lower corner is lo + τ ln(1 + lo_excess), and likewise
+// hi - τ ln(1 + hi_excess). Each box adds to the mass 1 + excess by how near it is to the hard
+// corner. Keeping the two apart saves the logarithm, and stays exact far from the origin.
+template <class V, class Excess = V>
 struct Region {
   V lo;
   V hi;
-  Mass lo_mass;
-  Mass hi_mass;
+  Excess lo_excess;
+  Excess hi_excess;
+
+  template <class Convert>
+  BK_INLINE auto map(Convert convert) const -> Region<decltype(convert(lo))> {
+    return {convert(lo), convert(hi), convert(lo_excess), convert(hi_excess)};
+  }
 };
 
 template <class V>
-BK_INLINE Region<V, UnitMass> region_of(const Corners<V>& box) {
+BK_INLINE Region<V, NoExcess> region_of(const Corners<V>& box) {
   return {box.lo, box.hi, {}, {}};
 }
 
 // Intersects `count` >= 1 boxes, which `box(i)` loads.
 template <class V, class Load>
 BK_INLINE Region<V> fold(int count, Load box, const Temperatures<V>& temperatures) {
-  const auto grow = [&](const V& mass, const V& gap) BK_INLINE_LAMBDA {
+  const auto grow = [&](const V& excess, const V& gap) BK_INLINE_LAMBDA {
     const V small = decay(minus_abs(gap) * temperatures.corner_scale);
-    return select(gap > V(0), mul_add(mass, small, V(1)), mass + small);
+    return mul_add(excess, select(gap > V(0), small, V(1)), small);
   };
   // Finite corners, or two boxes [-inf, inf] would differ by NaN.
   const Corners<V> first = box(0);
-  Region<V> region{at_least(first.lo, -LimitsOf<V>::kMax), at_most(first.hi, LimitsOf<V>::kMax), 1,
-                   1};
+  Region<V> region{at_least(first.lo, -LimitsOf<V>::kMax), at_most(first.hi, LimitsOf<V>::kMax), 0,
+                   0};
   for (int i = 1; i < count; ++i) {
-    const Corners<V> next = box(i);
+    Corners<V> next = box(i);
     region = {at_least(region.lo, next.lo), at_most(region.hi, next.hi),
-              grow(region.lo_mass, next.lo - region.lo), grow(region.hi_mass, region.hi - next.hi)};
+              grow(region.lo_excess, next.lo - region.lo),
+              grow(region.hi_excess, region.hi - next.hi)};
   }
   return region;
 }
@@ -54,13 +61,22 @@ template <class V, class Load, class Add>
 BK_INLINE V unfold(int count, Load box, Add add, const Region<V>& region,
                    const Corners<V>& gradient, const Temperatures<V>& temperatures,
                    bool tau_wanted) {
-  const Corners<V> per_mass{gradient.lo / region.lo_mass, gradient.hi / region.hi_mass};
+  if (count == 1) {
+    add(0, gradient);
+    return V(0);
+  }
+  const Corners<V> per_mass{gradient.lo / (region.lo_excess + 1),
+                            gradient.hi / (region.hi_excess + 1)};
   V tau_gradient = 0;
   for (int i = 0; i < count; ++i) {
     const Corners<V> member = box(i);
     const V lo_depth = (member.lo - region.lo) * temperatures.corner_scale;
     const V hi_depth = (region.hi - member.hi) * temperatures.corner_scale;
-    const Corners<V> part{per_mass.lo * decay(lo_depth), per_mass.hi * decay(hi_depth)};
+    // Of two boxes, the one short of the corner has the whole excess.
+    const Corners<V> mass = count == 2 ? Corners<V>{select(lo_depth < V(0), region.lo_excess, V(1)),
+                                                    select(hi_depth < V(0), region.hi_excess, V(1))}
+                                       : Corners<V>{decay(lo_depth), decay(hi_depth)};
+    const Corners<V> part{per_mass.lo * mass.lo, per_mass.hi * mass.hi};
     add(i, part);
     if (tau_wanted) {
       tau_gradient = tau_gradient - part.lo * at_least(lo_depth, -LimitsOf<V>::kMax) +
@@ -68,8 +84,8 @@ BK_INLINE V unfold(int count, Load box, Add add, const Region<V>& region,
     }
   }
   if (!tau_wanted) return tau_gradient;
-  return V(kLn2) * (tau_gradient + gradient.lo * log2_of(region.lo_mass) -
-                    gradient.hi * log2_of(region.hi_mass));
+  return V(kLn2) * (tau_gradient + gradient.lo * log2_1p(region.lo_excess) -
+                    gradient.hi * log2_1p(region.hi_excess));
 }
 
 }  // namespace boxkernels::BK_TARGET

@@ -38,7 +38,7 @@ struct SignedSum {
   BK_INLINE SignedSum(const Pairs& pairs, const Query& query)
       : log2_common(0), peak(query.constant() ? 0 : -Limits::kMax), sum(query.constant()) {
     for (Term term = query.first_term(); query.holds(term);) {
-      const Factors<P> log2 = sweep(pairs, query.common(), term.leaves());
+      const Factors<P> log2 = sweep_term(pairs, query.common(), term.leaves());
       const P highest = at_least(peak, log2.extra);
       sum =
           mul_add(sum, decay(peak - highest), P(term.coefficient()) * decay(log2.extra - highest));
@@ -75,7 +75,7 @@ BK_INLINE Score<typename Pairs::Pair> score(const Pairs& pairs, const Query& que
   } else if constexpr (kKind == QueryKind::kConjunction) {
     log2 = sweep(pairs, query.common());
   } else if constexpr (kKind == QueryKind::kDifference) {
-    const Factors<P> factors = sweep(pairs, query.common(), query.first_term().leaves());
+    const Factors<P> factors = sweep_term(pairs, query.common(), query.first_term().leaves());
     const Complement<P> outside(factors.extra);
     // Soft boxes always overlap a little, so their log score stays finite.
     const bool finite = log && !pairs.is_hard();
@@ -107,7 +107,8 @@ BK_INLINE void score_backward(Pairs& pairs, const Query& query, bool log, const 
     sweep_backward(pairs, query.common(), weight);
   } else if constexpr (kKind == QueryKind::kDifference) {
     const P extra = saturate(weight * Complement<P>(forward.saved).slope);
-    sweep_backward(pairs, query.common(), query.first_term().leaves(), Factors<P>{weight, extra});
+    sweep_term_backward(pairs, query.common(), query.first_term().leaves(),
+                        Factors<P>{weight, extra});
   } else {
     // Recomputed rather than saved: each term's weight must come from the very bits that were
     // summed, and the forward pass may have used another layout.
@@ -118,9 +119,10 @@ BK_INLINE void score_backward(Pairs& pairs, const Query& query, bool log, const 
     weight = select(log2 > P(0), P(0), weight);
     const P per_term = select(terms.vanishes(), P(0), weight / terms.sum);
     for (Term term = query.first_term(); query.holds(term); weight = 0) {
-      const P log2_term = sweep(pairs, query.common(), term.leaves()).extra;
+      const P log2_term = sweep_term(pairs, query.common(), term.leaves()).extra;
       const P share = P(term.coefficient()) * decay(at_most(log2_term - terms.peak, P(0)));
-      sweep_backward(pairs, query.common(), term.leaves(), Factors<P>{weight, per_term * share});
+      sweep_term_backward(pairs, query.common(), term.leaves(),
+                          Factors<P>{weight, per_term * share});
       term = terms.negligible(log2_term) ? term.after_branch() : term.next();
     }
   }

@@ -83,13 +83,6 @@ struct Shrink {
     slight_slope_gain = power.minus_one * (after.outside - after.inside * inverse * secant);
   }
 
-  // `after`, fit to be shrunk again: a slight loss may have carried it into the tail.
-  BK_INLINE Side<V> result(const V& softness) const {
-    const V least = softness * V(Limits::kEpsilon);
-    return {after.x, at_least(after.excess, select(after.x < V(0), least * V(kLog2E), V(0))),
-            at_least(after.inside, least), after.outside};
-  }
-
   // after.slope() - before.slope().
   BK_INLINE V slope_gain() const {
     return select(slight, before.slope() * slight_slope_gain, after.slope() - before.slope());
@@ -101,24 +94,6 @@ struct Shrink {
     return select(slight, loss * before.slope() - after.x * slope_gain(),
                   mul_add(at_most(tail, Limits::kHuge), V(kLn2), direct));
   }
-};
-
-// A product of `Shrink` ratios, for the price of one logarithm. It is kept as 2^-bits / (1 + odds),
-// which has relative accuracy both for the product and for its distance from 1.
-template <class V>
-struct RatioProduct {
-  V odds = 0;
-  V bits = 0;
-
-  BK_INLINE void multiply(const Shrink<V>& ratio) {
-    odds = mul_add(ratio.odds, odds + 1, odds);
-    // Once the 1 is lost in rounding, the odds can hand over their exponent.
-    const V surplus = at_most(V(LimitsOf<V>::kBits) - exponent(odds), V(0));
-    odds = scale(odds, surplus);
-    bits = bits + (ratio.tail - surplus);
-  }
-
-  BK_INLINE V log2() const { return -(bits + log2_1p(odds)); }
 };
 
 }  // namespace boxkernels::BK_TARGET

@@ -10,8 +10,8 @@ BK_OUTLINE typename Pairs::Pair log_volume(const Pairs& pairs) {
   using V = typename Pairs::Dim;
   V total = 0;
   pairs.for_each_block([&](auto at) BK_INLINE_LAMBDA {
-    const Temperatures<V> temps = pairs.temperatures(at);
-    const V x = side_bits(pairs.box(kItem, at), temps);
+    Temperatures<V> temps = pairs.temperatures(at);
+    const V x = body_of(pairs.box(kItem, at), temps).whole;
     const Side<V> side = Side<V>::of(x, temps.softness);
     const V length = at_least(side.length() / temps.side_scale, LimitsOf<V>::kTiny);
     const V log2 =
@@ -26,8 +26,8 @@ BK_OUTLINE void log_volume_backward(Pairs& pairs, const P& value, const P& upstr
   using V = typename Pairs::Dim;
   const V weight = pairs.spread(log_weight(upstream, value, true));
   pairs.for_each_block([&](auto at) BK_INLINE_LAMBDA {
-    const Temperatures<V> temps = pairs.temperatures(at);
-    const V x = side_bits(pairs.box(kItem, at), temps);
+    Temperatures<V> temps = pairs.temperatures(at);
+    const V x = body_of(pairs.box(kItem, at), temps).whole;
     const Side<V> side = Side<V>::of(x, temps.softness);
     const V per_length = weight * (side.slope() * temps.side_scale);
     pairs.add(kItem, at, {-per_length, per_length});

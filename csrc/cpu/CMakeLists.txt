@@ -7,9 +7,14 @@ function(add_instruction_set name)
   # Only explicit multiply-adds are fused, so a formula rounds alike wherever it is inlined.
   target_compile_options(${name} PRIVATE ${ARGN} -ffp-contract=off -fno-math-errno)
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
-    # Keep the lanes in registers, and interleaved as they were written.
-    target_compile_options(${name} PRIVATE -fno-tree-ter -Wno-psabi
-                           --param=sra-max-scalarization-size-Ospeed=65536)
+    # Keep the lanes interleaved. GCC's default limits also give up on structs of this size, and
+    # leave them in memory along with the code for fields that are never read.
+    target_compile_options(${name} PRIVATE -fno-tree-ter -fschedule-insns -fsched-pressure -Wno-psabi
+                           --param=sra-max-scalarization-size-Ospeed=65536
+                           --param=sra-max-propagations=4096
+                           --param=dse-max-object-size=65536
+                           --param=dse-max-alias-queries-per-store=100000
+                           --param=sccvn-max-alias-queries-per-access=100000)
   endif()
   target_link_libraries(_cpu PRIVATE ${name})
 endfunction()

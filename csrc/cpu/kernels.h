@@ -25,7 +25,7 @@ struct Tile {
 
 struct Kernels {
   const char* name;
-  int tile_bytes;  // of one value for each item of a full tile
+  int tile_items[2];  // by precision
   void (*run_slice)(const Problem&, const Slice&);
   void (*run_tile)(const Problem&, const Tile&);
 };

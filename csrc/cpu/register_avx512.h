@@ -23,7 +23,9 @@ struct Register {
   typedef T Value __attribute__((vector_size(64)));
   using Mask = std::conditional_t<sizeof(T) == 4, __mmask16, __mmask8>;
   static constexpr int kWidth = 64 / sizeof(T);
-  static constexpr int kInterleave = 4;
+  static constexpr int kInterleave = sizeof(T) == 4 ? 4 : 2;
+  static constexpr int kTileInterleave = sizeof(T) == 4 ? 6 : 2;
+  static constexpr bool kHasExp2 = false;
   static constexpr Mask kEvery = static_cast<Mask>(~0u);
 
   static BK_INLINE Value broadcast(T x) { BK_AVX512(set1, , x) }
@@ -42,15 +44,17 @@ struct Register {
     BK_AVX512(mask_blend, , mask, no, yes)
   }
   static BK_INLINE bool all(Mask mask) { return mask == kEvery; }
+  static BK_INLINE bool any(Mask mask) { return mask != 0; }
 
   static BK_INLINE Value exponent(Value x) { BK_AVX512(maskz_getexp, , kEvery, x) }
   static BK_INLINE Value scale(Value x, Value power) { BK_AVX512(maskz_scalef, , kEvery, x, power) }
-  static BK_INLINE Value fraction(Value x) {
+  static BK_INLINE Value above_floor(Value x) {
+    BK_AVX512(maskz_reduce, , kEvery, x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC)
+  }
+  static BK_INLINE Value below_ceiling(Value x) {
     BK_AVX512(maskz_reduce, , kEvery, x, _MM_FROUND_TO_POS_INF | _MM_FROUND_NO_EXC)
   }
-  static BK_INLINE Value exp2_from(Value x, Value fraction, Value power) {
-    return scale(power, x - fraction);
-  }
+  static BK_INLINE Value scale_by_floor(Value value, Value x) { return scale(value, x); }
 
   static BK_INLINE Value load_first(const T* from, int count, Value rest) {
     BK_AVX512(mask_loadu, , rest, static_cast<Mask>((1u << count) - 1), from)

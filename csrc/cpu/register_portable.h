@@ -32,14 +32,15 @@ struct Register {
   static constexpr int kBytes = 16;
 #endif
   static constexpr int kWidth = kBytes / sizeof(T);
-  static constexpr int kInterleave = 2;
+  static constexpr int kInterleave = sizeof(T) == 4 ? 4 : 2;
+  static constexpr int kTileInterleave = kInterleave;
+  static constexpr bool kHasExp2 = false;
 
   using Scalar = T;
   using Integer = std::conditional_t<sizeof(T) == 4, int32_t, int64_t>;
   typedef T Value __attribute__((vector_size(kBytes)));
   typedef Integer Mask __attribute__((vector_size(kBytes)));
   typedef std::make_unsigned_t<Integer> Bits __attribute__((vector_size(kBytes)));
-  typedef int32_t Whole __attribute__((vector_size(kWidth * 4)));
 
   static constexpr int kMantissaBits = sizeof(T) == 4 ? 23 : 52;
   static constexpr T kBias = sizeof(T) == 4 ? 127 : 1023;
@@ -92,6 +93,7 @@ struct Register {
     return Value((mask & Mask(yes)) | (~mask & Mask(no)));
 #endif
   }
+  static BK_INLINE bool any(Mask mask) { return !all(~mask); }
   static BK_INLINE bool all(Mask mask) {
 #if defined(__AVX2__)
     return _mm256_movemask_epi8(__m256i(mask)) == -1;
@@ -111,9 +113,10 @@ struct Register {
   static BK_INLINE Value scale(Value x, Value power) {
     return x * Value(Bits(power + (kMagic + kBias)) << kMantissaBits);
   }
-  static BK_INLINE Value fraction(Value x) { return in_range(x) - ceiling(in_range(x)); }
-  static BK_INLINE Value exp2_from(Value x, Value, Value power) {
-    return scale(power, ceiling(in_range(x)));
+  static BK_INLINE Value above_floor(Value x) { return in_range(x) - floor(in_range(x)); }
+  static BK_INLINE Value below_ceiling(Value x) { return in_range(x) + floor(-in_range(x)); }
+  static BK_INLINE Value scale_by_floor(Value value, Value x) {
+    return scale(value, floor(in_range(x)));
   }
 
   static BK_INLINE Value load_first(const T* from, int count, Value rest) {
@@ -137,14 +140,15 @@ struct Register {
  private:
   static BK_INLINE Value in_range(Value x) { return at_least(x, broadcast(-kBias)); }
 
-  // For -kBias <= x <= 0.
-  static BK_INLINE Value ceiling(Value x) {
+  // For |x| <= kBias.
+  static BK_INLINE Value floor(Value x) {
 #if defined(__AVX2__)
-    BK_EITHER(_mm256_ceil_ps, _mm256_ceil_pd, x)
+    BK_EITHER(_mm256_floor_ps, _mm256_floor_pd, x)
 #elif defined(__aarch64__)
-    BK_EITHER(vrndpq_f32, vrndpq_f64, x)
+    BK_EITHER(vrndmq_f32, vrndmq_f64, x)
 #else
-    return __builtin_convertvector(__builtin_convertvector(x, Whole), Value);
+    const Value nearest = (x + T{1.5} * kMagic) - T{1.5} * kMagic;
+    return nearest - Value(less(x, nearest) & Mask(broadcast(1)));
 #endif
   }
 

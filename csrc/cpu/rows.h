@@ -26,6 +26,7 @@ struct Rows {
   int64_t dims;
   const TemperatureTable<T>& table;
   T* temperature_gradient = nullptr;  // [2, D]
+  bool one_query = false;             // whether all the pairs have the same leaves
   int live = kPairs;                  // the other pairs only fill the registers
 
   template <class Visit>
@@ -65,6 +66,7 @@ struct Rows {
   BK_INLINE void add(int operand, Block at, const Corners<Dim>& gradient) const {
     const Pointers& rows = operands[operand];
     if (!rows.sink[0]) return;
+    if (kPairs > 1 && one_query && operand != kItem) return add_once(operand, at, total(gradient));
     const auto add_all = [&](Block block) BK_INLINE_LAMBDA {
       gradient.lo.for_each([&](int i, Vector<T> x)
                                BK_INLINE_LAMBDA { accumulate(rows.sink[i], block, x); });
@@ -72,6 +74,26 @@ struct Rows {
                                BK_INLINE_LAMBDA { accumulate(rows.sink[i] + dims, block, x); });
     };
     __builtin_expect(at.count == kWidth<T>, true) ? add_all({at.first, kWidth<T>}) : add_all(at);
+  }
+
+  // For `one_query`: a leaf's box and gradient, in one register.
+  BK_INLINE Corners<Pair> box_once(int leaf, Block at) const {
+    return {Pair::of(load(operands[leaf].lo[0], at, -Limits<T>::kInfinity)),
+            Pair::of(load(operands[leaf].hi[0], at, Limits<T>::kInfinity))};
+  }
+  BK_INLINE void add_once(int leaf, Block at, const Corners<Pair>& gradient) const {
+    T* const sink = operands[leaf].sink[0];
+    if (!sink) return;
+    accumulate(sink, at, gradient.lo.part[0]);
+    accumulate(sink + dims, at, gradient.hi.part[0]);
+  }
+  static BK_INLINE Corners<Pair> total(const Corners<Dim>& gradient) {
+    const auto add_up = [](const Dim& x) BK_INLINE_LAMBDA {
+      Vector<T> sum;
+      x.for_each([&](int i, Vector<T> part) BK_INLINE_LAMBDA { sum = i ? sum + part : part; });
+      return Pair::of(sum);
+    };
+    return {add_up(gradient.lo), add_up(gradient.hi)};
   }
 
   BK_INLINE bool learns_temperatures() const {
@@ -88,6 +110,30 @@ struct Rows {
     add_live(temperature_gradient + dims, gradient.nu);
   }
 };
+
+// A conjunction that the pairs share is folded, and unfolded, in one register.
+template <class T, int kPairs, class V>
+BK_INLINE Region<V> fold_leaves(const Rows<T, kPairs>& pairs, Leaves leaves, Block at,
+                                const Temperatures<V>& temps) {
+  if (!pairs.one_query) return fold_each(pairs, leaves, at, temps);
+  const auto box = [&](int i) BK_INLINE_LAMBDA { return pairs.box_once(leaves.operands[i], at); };
+  return fold(leaves.count, box, temps.map(Repeat<OneRegister<T>>{})).map(Repeat<V>{});
+}
+
+template <class T, int kPairs, class V>
+BK_INLINE V unfold_leaves(Rows<T, kPairs>& pairs, Leaves leaves, Block at, const Region<V>& region,
+                          const Corners<V>& gradient, const Temperatures<V>& temps) {
+  if (!pairs.one_query) return unfold_each(pairs, leaves, at, region, gradient, temps);
+  using One = OneRegister<T>;
+  const auto box = [&](int i) BK_INLINE_LAMBDA { return pairs.box_once(leaves.operands[i], at); };
+  const auto add = [&](int i, const Corners<One>& part)
+                       BK_INLINE_LAMBDA { pairs.add_once(leaves.operands[i], at, part); };
+  V tau = 0;
+  tau.part[0] = unfold(leaves.count, box, add, region.map(Repeat<One>{}), pairs.total(gradient),
+                       temps.map(Repeat<One>{}), pairs.learns_temperatures())
+                    .part[0];
+  return tau;
+}
 
 // Whether the kernels can read an operand where it lies.
 template <class T>

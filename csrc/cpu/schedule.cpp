@@ -32,7 +32,7 @@ double work(const Problem& problem) {
 
 void run_tiles(const Problem& problem, const AllPairsAxes& axes, const Kernels& kernels) {
   const int64_t items = problem.sizes[axes.items], queries = problem.sizes[axes.queries];
-  const int64_t tile_items = kernels.tile_bytes / element_size(problem.precision);
+  const int64_t tile_items = kernels.tile_items[int(problem.precision)];
   // Enough queries to pay for preparing the items; few enough to keep the threads level.
   const int64_t tile_queries = 256;
   const int64_t item_tiles = ceil_div(items, tile_items);
@@ -170,8 +170,13 @@ void run_on_cpu(const Problem& problem) {
 
   const Kernels& kernels = active_kernels();
   const AllPairsAxes axes(problem);
-  if (!problem.backward && axes.spans(problem, kernels.tile_bytes / bytes * 3 / 4, 8)) {
-    return run_tiles(problem, axes, kernels);
+  if (!problem.backward && axes.spans(problem, 1, 8)) {
+    const int64_t items = problem.sizes[axes.items],
+                  tile = kernels.tile_items[int(problem.precision)];
+    // Idle lanes in the last tile must cost less than tiles save, which is more when D is small.
+    const int64_t lanes = ceil_div(items, tile) * tile;
+    if (lanes * problem.dims * 2 <= items * (problem.dims + 16) * 3)
+      return run_tiles(problem, axes, kernels);
   }
   if (problem.precision == Dtype::kFloat64) return run_slices<double>(problem, kernels);
   run_slices<float>(problem, kernels);

@@ -22,6 +22,15 @@ inline constexpr int kWidth = Register<T>::kWidth;
 template <class T>
 using OneRegister = Lanes<Register<T>, 1>;
 
+// Converts lanes to V by repeating their first register.
+template <class V>
+struct Repeat {
+  template <class From>
+  BK_INLINE V operator()(const From& lanes) const {
+    return V::repeat(lanes.part[0]);
+  }
+};
+
 template <class T>
 BK_INLINE T smaller(T a, T b) {
   return a < b ? a : b;

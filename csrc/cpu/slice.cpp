@@ -35,6 +35,7 @@ class Odometer {
   }
 
   int64_t pairs() const { return pairs_; }
+  int64_t left_in_row() const { return remaining_[axes_ - 1]; }
   BK_INLINE int64_t& offset(int column) { return offsets_[column]; }
 
   // Moves on one pair, and returns what that adds to each column's offset.
@@ -73,7 +74,8 @@ class SliceRunner {
         pointers_(problem.operand_count),
         cleared_(problem.operand_count),
         rows_memory_((2 + kPairs * foreign_operands()) * 2 * dims_),
-        pairs_{pointers_.data(), dims_, table_} {
+        pairs_{pointers_.data(), dims_, table_},
+        query_repeats_(!problem.leaves_move(problem.axes - 1)) {
     clear(rows_memory_.data(), 4 * dims_);
     if (slice.temperature_gradient) pairs_.temperature_gradient = rows_memory_.data() + 2 * dims_;
     for (int operand = 0; operand < problem.operand_count; ++operand) {
@@ -137,6 +139,7 @@ class SliceRunner {
   template <bool kFull>
   BK_OUTLINE void gather(int live) {
     pairs_.live = live;
+    pairs_.one_query = kFull && query_repeats_ && odometer_.left_in_row() >= kPairs;
     const int64_t* steps[kPairs];
     for (int i = 0; i < kPairs; ++i) {
       steps[i] = kFull || i + 1 < live ? odometer_.next_steps() : nullptr;
@@ -196,6 +199,7 @@ class SliceRunner {
   Scratch<int64_t> cleared_;  // for each operand, the last row of its gradient in use
   Scratch<T> rows_memory_;    // a discarded gradient, the temperatures', then converted boxes
   Pairs pairs_;
+  const bool query_repeats_;  // along the last axis
   int64_t positions_[kPairs];
   int64_t upstream_offsets_[kPairs];
 };

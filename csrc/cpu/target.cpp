@@ -7,7 +7,10 @@
 
 namespace boxkernels::BK_TARGET {
 
-const Kernels kKernels{BK_NAME(BK_TARGET), sizeof(Vector<float>) * Register<float>::kInterleave,
-                       run_slice, run_tile};
+template <class T>
+constexpr int kTileItems = kWidth<T> * Register<T>::kTileInterleave;
+
+const Kernels kKernels{
+    BK_NAME(BK_TARGET), {kTileItems<float>, kTileItems<double>}, run_slice, run_tile};
 
 }  // namespace boxkernels::BK_TARGET

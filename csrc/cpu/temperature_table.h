@@ -34,8 +34,7 @@ class TemperatureTable {
   // One block of dimensions in every register of V.
   template <class V>
   BK_INLINE Temperatures<V> block(Block at) const {
-    return blocks_[uint64_t(at.first & dim_mask_) / kWidth<T>].map(
-        [](const auto& field) BK_INLINE_LAMBDA { return V::repeat(field.part[0]); });
+    return blocks_[uint64_t(at.first & dim_mask_) / kWidth<T>].map(Repeat<V>{});
   }
 
   // One dimension in every lane of V.

@@ -12,7 +12,7 @@ namespace boxkernels::BK_TARGET {
 namespace {
 
 template <class T>
-using ItemLanes = Lanes<Register<T>, Register<T>::kInterleave>;
+using ItemLanes = Lanes<Register<T>, Register<T>::kTileInterleave>;
 
 // One dimension of a tile's items.
 template <class T>
@@ -45,9 +45,11 @@ struct Columns {
 };
 
 template <class T, class V>
-BK_INLINE Body<V, UnitMass> item_body(const Columns<T>& pairs, int64_t dim,
+BK_INLINE Body<V, NoExcess> item_body(const Columns<T>& pairs, int64_t dim,
                                       const Temperatures<V>& temps) {
-  return {region_of(pairs.items[dim].box), temps.shift, pairs.items[dim].side};
+  Body<V, NoExcess> body = body_of(pairs.items[dim].box, temps);
+  body.measured = &pairs.items[dim].side;
+  return body;
 }
 
 template <class T>
@@ -64,8 +66,8 @@ BK_INLINE Folded<T> prepare(const Columns<T>& pairs, Leaves leaves, int slot) {
     const auto region = fold_leaves(pairs.query, leaves, at, pairs.query.temperatures(at));
     store(fields + at.first, region.lo.part[0]);
     store(fields + at.first + stride, region.hi.part[0]);
-    store(fields + at.first + 2 * stride, region.lo_mass.part[0]);
-    store(fields + at.first + 3 * stride, region.hi_mass.part[0]);
+    store(fields + at.first + 2 * stride, region.lo_excess.part[0]);
+    store(fields + at.first + 3 * stride, region.hi_excess.part[0]);
   });
   return {fields, stride};
 }
@@ -121,7 +123,8 @@ class TileRunner {
                   sizeof(Column<T>) / sizeof(T));
     }
     for (int64_t dim = 0; dim < dims_; ++dim) {
-      items_[dim].side = body_of(items_[dim].box, pairs_.temperatures(dim)).side;
+      const Temperatures<V> temps = pairs_.temperatures(dim);
+      items_[dim].side = body_of(items_[dim].box, temps).side(temps);
     }
   }
 
