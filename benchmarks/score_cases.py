@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
-from baselines import COMPILED, EAGER, KERNELS, compile_afresh
+from baselines import COMPILED, KERNELS, compile_afresh
 from torch import Tensor
 
 import boxkernels as bk
@@ -69,7 +69,6 @@ def all_pairs(queries: int, items: int, dim: int, regime: Regime = TRAINED) -> C
 class Suite(NamedTuple):
     training: Sequence[Case]
     set_queries: Sequence[Case]
-    set_query_baselines: Sequence[str] = (EAGER, COMPILED)
     bandwidth: Sequence[Case] = ()
     ranking: Case = all_pairs(256, 3705, 64)
     memory: Case = all_pairs(1024, 10_000, 64)
@@ -94,7 +93,12 @@ CPU_SUITE = Suite(
         sampled_items(1024, 6, 64, COLD),
         all_pairs(128, 512, 64, COLD),
     ],
-    set_queries=[sampled_items(1024, 21, 64), all_pairs(128, 1024, 64)],
+    set_queries=[
+        paired(4096, 64),
+        sampled_items(1024, 6, 64),
+        sampled_items(1024, 21, 64),
+        all_pairs(256, 3705, 64),
+    ],
 )
 
 # Far larger than an H100's L2 cache, and long enough to hide the launches.
@@ -115,7 +119,6 @@ CUDA_SUITE = Suite(
         all_pairs(512, 1024, 128, COLD),
     ],
     set_queries=[sampled_items(32_768, 21, 64), all_pairs(256, 3705, 64)],
-    set_query_baselines=[EAGER],
     bandwidth=_STREAMED,
 )
 

@@ -55,8 +55,7 @@ class Benchmark:
             for case in self.suite.set_queries
             for backward in (False, True)
         ]
-        baselines = [name for name in self.baselines if name in self.suite.set_query_baselines]
-        benchmark = replace(self, baselines=baselines)
+        benchmark = replace(self, baselines=())
         results = {case: benchmark._compare(case) for case in progress(cases)}
         rows = [
             {"Pass": "forward + backward" if case.backward else "forward"}
@@ -64,7 +63,7 @@ class Benchmark:
             | {"Time against u alone": f"{1 / relative(timings, ALONE):.2f}×"}
             for case, timings in results.items()
         ]
-        print_table("u & a & ~b", rows, "The reference evaluates a negation in float64.")
+        print_table("u & a & ~b", rows)
         return [record(case, timings) for case, timings in results.items()]
 
     def memory(self) -> Records:
