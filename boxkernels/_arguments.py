@@ -107,11 +107,13 @@ def check_temperature(name: str, temperature: Temperature, boxes: Tensor) -> Non
         raise ValueError(f"{name} must be finite and not negative, got {temperature}")
 
 
-def check_temperatures(tau: Temperature, nu: Temperature, boxes: Tensor) -> None:
+def check_temperatures(tau: Temperature, nu: Temperature, boxes: Tensor) -> bool:
+    """Check both, and return whether both are plain numbers."""
     if type(tau) is float and type(nu) is float and 0 <= tau <= _HOTTEST and 0 <= nu <= _HOTTEST:
-        return
+        return True
     check_temperature("intersection_temp", tau, boxes)
     check_temperature("volume_temp", nu, boxes)
+    return not (isinstance(tau, Tensor) or isinstance(nu, Tensor))
 
 
 def check_operands(

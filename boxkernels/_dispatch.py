@@ -8,8 +8,9 @@ Whatever traces, wraps or fakes tensors gets the registered operator.
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, is_grad_enabled
 from torch.autograd import forward_ad
+from torch.compiler import is_compiling
 
 from boxkernels import _launch, _ops
 from boxkernels._arguments import Temperature, check_operands, check_temperatures
@@ -18,6 +19,7 @@ from boxkernels._higher_order import reference_forward
 from boxkernels._launch import Operation, Plan
 
 _ORDINARY_TYPES = (Tensor, torch.nn.Parameter)
+_SCORE = Operation.SCORE
 _MAX_PLANS = 1024
 _plans: dict[tuple[Any, ...], Plan] = {}
 
@@ -30,13 +32,11 @@ def evaluate(
     nu: Temperature,
     gumbel_shift: bool,
 ) -> Tensor:
-    numbers = type(tau) is float and type(nu) is float
-    temperatures = () if numbers else tuple([t for t in (tau, nu) if isinstance(t, Tensor)])
-    if torch.compiler.is_compiling() or not is_direct(boxes + temperatures):
+    if is_compiling() or not is_direct(boxes):
         return _through_operator(operation, boxes, expression, tau, nu, bool(gumbel_shift))
 
     key: tuple[Any, ...] = (operation, expression, gumbel_shift)
-    differentiable = bool(temperatures)
+    differentiable = False
     for box in boxes:
         key += (box.shape, box.dtype, box.device, box.layout)
         differentiable |= box.requires_grad
@@ -46,9 +46,13 @@ def evaluate(
         if len(_plans) >= _MAX_PLANS:
             _plans.clear()
         plan = _plans[key] = Plan.of(operation, boxes, expression, bool(gumbel_shift))
-    check_temperatures(tau, nu, boxes[0])
 
-    if differentiable and torch.is_grad_enabled():
+    if not check_temperatures(tau, nu, boxes[0]):
+        tau, nu = _ops.as_tensor(tau), _ops.as_tensor(nu)
+        if not is_direct((tau, nu)):
+            return _through_operator(operation, boxes, expression, tau, nu, bool(gumbel_shift))
+        differentiable |= tau.requires_grad or nu.requires_grad
+    if differentiable and is_grad_enabled():
         return _apply(plan, tau, nu, *boxes)  # type: ignore[no-any-return]
     return _launch.forward(plan, boxes, tau, nu)[0]
 
@@ -105,30 +109,24 @@ class _Direct(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, plan: Plan, tau: Temperature, nu: Temperature, *boxes: Tensor) -> Tensor:
         values, saved = _launch.forward(plan, boxes, tau, nu)
-        ctx.plan = plan
-        if isinstance(tau, Tensor) or isinstance(nu, Tensor):
-            ctx.temperatures = None
-            kept = None if plan.intersects else values
-            ctx.save_for_backward(kept, saved, _ops.as_tensor(tau), _ops.as_tensor(nu), *boxes)
-        else:
-            ctx.temperatures = tau, nu
+        if not isinstance(tau, Tensor):  # Then neither is.
             # Not keeping the result lets the caller change it in place.
-            kept = values if nu == 0 or plan.operation is Operation.SCORE else None
-            ctx.save_for_backward(kept, saved, None, None, *boxes)
+            kept = values if nu == 0 or plan.operation is _SCORE else None
+            ctx.call = plan, tau, nu
+            ctx.save_for_backward(kept, saved, *boxes)
+        else:
+            ctx.call = (plan,)
+            ctx.save_for_backward(tau, nu, None if plan.intersects else values, saved, *boxes)
         return values
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        tensors = ctx.saved_tensors
-        tau, nu = ctx.temperatures or tensors[2:4]
-        direct = (
-            not torch.is_grad_enabled() and is_direct((upstream,)) and not upstream._is_zerotensor()
-        )
-        backward = _launch.backward if direct else _ops.traceable_backward
+        inputs = ctx.call + ctx.saved_tensors
+        plan, tau, nu, values, saved = inputs[:5]
+        traced = is_grad_enabled() or not is_direct((upstream,)) or upstream._is_zerotensor()
+        backward = _ops.traceable_backward if traced else _launch.backward
         needed = ctx.needs_input_grad[1:]
-        return None, *backward(
-            ctx.plan, tensors[4:], tau, nu, tensors[0], tensors[1], upstream, needed
-        )
+        return None, *backward(plan, inputs[5:], tau, nu, values, saved, upstream, needed)
 
 
 # Function.apply only adds support for torch.func, which `is_direct` has ruled out.

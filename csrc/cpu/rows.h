@@ -13,6 +13,9 @@ struct RowPointers {
   const T* lo[kPairs];
   const T* hi[kPairs];
   T* sink[kPairs];  // [2, D]; all null if the operand needs no gradient
+  int64_t ahead;    // in bytes: where a later pack's boxes probably lie, to prefetch them
+  int64_t sink_ahead;
+  bool overwrite;  // no other pair adds to these gradients, and each is written once
 };
 
 template <class T, int kPairs = Register<T>::kInterleave>
@@ -46,7 +49,10 @@ struct Rows {
           Dim::generate([&](int i) BK_INLINE_LAMBDA { return corner(rows.hi[i], reach); })};
     };
     if (__builtin_expect(at.count == kWidth<T>, true)) {
-      return corners([&](const T* row, T) BK_INLINE_LAMBDA { return load(row + at.first); });
+      return corners([&](const T* row, T) BK_INLINE_LAMBDA {
+        prefetch(row + at.first, rows.ahead);
+        return load(row + at.first);
+      });
     }
     return corners([&](const T* row, T padding)
                        BK_INLINE_LAMBDA { return load(row, at, padding); });
@@ -68,10 +74,18 @@ struct Rows {
     if (!rows.sink[0]) return;
     if (kPairs > 1 && one_query && operand != kItem) return add_once(operand, at, total(gradient));
     const auto add_all = [&](Block block) BK_INLINE_LAMBDA {
-      gradient.lo.for_each([&](int i, Vector<T> x)
-                               BK_INLINE_LAMBDA { accumulate(rows.sink[i], block, x); });
-      gradient.hi.for_each([&](int i, Vector<T> x)
-                               BK_INLINE_LAMBDA { accumulate(rows.sink[i] + dims, block, x); });
+      const auto each = [&](auto write) BK_INLINE_LAMBDA {
+        gradient.lo.for_each([&](int i, Vector<T> x) BK_INLINE_LAMBDA { write(rows.sink[i], x); });
+        gradient.hi.for_each([&](int i, Vector<T> x)
+                                 BK_INLINE_LAMBDA { write(rows.sink[i] + dims, x); });
+      };
+      if (!rows.overwrite) {
+        return each([&](T* row, Vector<T> x) BK_INLINE_LAMBDA { accumulate(row, block, x); });
+      }
+      each([&](T* row, Vector<T> x) BK_INLINE_LAMBDA {
+        prefetch(row + block.first, rows.sink_ahead);
+        store(row, block, x);
+      });
     };
     __builtin_expect(at.count == kWidth<T>, true) ? add_all({at.first, kWidth<T>}) : add_all(at);
   }

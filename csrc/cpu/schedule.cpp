@@ -30,6 +30,15 @@ double work(const Problem& problem) {
   return static_cast<double>(problem.pairs) * std::max<int64_t>(problem.dims, 16) * leaf_visits;
 }
 
+// Tiles have idle lanes past the last item, and items to prepare; rows have them past the last
+// dimension, and pairs to find. The costs are in nanoseconds, as measured with AVX-512.
+bool tiles_pay(const Problem& problem, const AllPairsAxes& axes, const Kernels& kernels) {
+  const int64_t items = problem.sizes[axes.items], queries = problem.sizes[axes.queries];
+  const int64_t tile = kernels.tile_items[int(problem.precision)];
+  const double in_tiles = (0.42 + 2.0 / queries) * ceil_div(items, tile) * tile * problem.dims;
+  return in_tiles < items * (11.0 + 9.6 * ceil_div(problem.dims, 16));
+}
+
 void run_tiles(const Problem& problem, const AllPairsAxes& axes, const Kernels& kernels) {
   const int64_t items = problem.sizes[axes.items], queries = problem.sizes[axes.queries];
   const int64_t tile_items = kernels.tile_items[int(problem.precision)];
@@ -110,7 +119,8 @@ void add_copies(T* total, int64_t elements, const T* copies, int64_t count, int6
 template <class T>
 void run_slices(const Problem& problem, const Kernels& kernels) {
   const Slicing slicing = Slicing::best(problem);
-  const std::unique_ptr<T[]> copies(new T[(slicing.count - 1) * slicing.shared]);
+  const int64_t copied = (slicing.count - 1) * slicing.shared;
+  const std::unique_ptr<T[]> copies(copied ? new T[copied] : nullptr);
   const int64_t temperature_count = problem.temperature_gradient ? 2 * problem.dims : 0;
   std::vector<double> temperature_sums(slicing.count * temperature_count);
   // Calls visit(operand, offset of its copy within a set).
@@ -170,13 +180,8 @@ void run_on_cpu(const Problem& problem) {
 
   const Kernels& kernels = active_kernels();
   const AllPairsAxes axes(problem);
-  if (!problem.backward && axes.spans(problem, 1, 8)) {
-    const int64_t items = problem.sizes[axes.items],
-                  tile = kernels.tile_items[int(problem.precision)];
-    // Idle lanes in the last tile must cost less than tiles save, which is more when D is small.
-    const int64_t lanes = ceil_div(items, tile) * tile;
-    if (lanes * problem.dims * 2 <= items * (problem.dims + 16) * 3)
-      return run_tiles(problem, axes, kernels);
+  if (!problem.backward && axes.spans(problem, 1, 2) && tiles_pay(problem, axes, kernels)) {
+    return run_tiles(problem, axes, kernels);
   }
   if (problem.precision == Dtype::kFloat64) return run_slices<double>(problem, kernels);
   run_slices<float>(problem, kernels);

@@ -79,6 +79,11 @@ BK_INLINE void store(T* row, Block at, Vector<T> value) {
   Register<T>::store_first(row + at.first, at.count, value);
 }
 
+// The address need not be valid.
+BK_INLINE void prefetch(const void* base, int64_t bytes = 0) {
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + bytes));
+}
+
 template <class T>
 BK_INLINE void accumulate(T* row, Block at, Vector<T> value) {
   store(row, at, load(row, at) + value);
@@ -145,21 +150,26 @@ BK_INLINE OneRegister<T> cycle(Value value) {
   return lanes;
 }
 
-// Uninitialised, aligned memory. A std::vector here would be compiled for this instruction set
-// under a name that the others share.
+// Uninitialised, aligned memory, on the stack if it is small. A std::vector here would be compiled
+// for this instruction set under a name that the others share.
 template <class T>
 class Scratch {
  public:
   explicit Scratch(int64_t count)
-      : data_(count ? static_cast<T*>(operator new(count * sizeof(T), kAlignment)) : nullptr) {}
+      : data_(static_cast<T*>(count * sizeof(T) <= sizeof(local_)
+                                  ? local_
+                                  : operator new(count * sizeof(T), kAlignment))) {}
   Scratch(const Scratch&) = delete;
-  ~Scratch() { operator delete(data_, kAlignment); }
+  ~Scratch() {
+    if (static_cast<void*>(data_) != local_) operator delete(data_, kAlignment);
+  }
 
   BK_INLINE T* data() const { return data_; }
   BK_INLINE T& operator[](int64_t index) const { return data_[index]; }
 
  private:
   static constexpr std::align_val_t kAlignment{64};
+  alignas(64) char local_[1024];
   T* data_;
 };
 

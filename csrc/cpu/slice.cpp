@@ -80,8 +80,22 @@ class SliceRunner {
     if (slice.temperature_gradient) pairs_.temperature_gradient = rows_memory_.data() + 2 * dims_;
     for (int operand = 0; operand < problem.operand_count; ++operand) {
       cleared_[operand] = -1;
-      pointers_[operand].sink[0] = nullptr;
+      pointers_[operand] = {};
+      pointers_[operand].ahead = ahead(data_column(operand));
+      pointers_[operand].sink_ahead = ahead(sink_column(operand));
     }
+    // A general query sweeps its operands once per term. No query sweeps a cancelled leaf.
+    const Query& query = problem.query;
+    if (problem.is_score() && query.kind() == QueryKind::kGeneral) return;
+    const auto swept_once = [&](Leaves leaves) {
+      for (int i = 0; i < leaves.count; ++i) {
+        const int operand = leaves.operands[i];
+        pointers_[operand].overwrite = problem.operands[operand].rows == problem.pairs;
+      }
+    };
+    swept_once({&kItem, 1});
+    swept_once(query.common());
+    if (query.holds(query.first_term())) swept_once(query.first_term().leaves());
   }
 
   void run() {
@@ -112,6 +126,15 @@ class SliceRunner {
   }
 
  private:
+  // Exact for a contiguous operand; for a broadcast one, a few rows on.
+  int64_t ahead(int column) const {
+    for (int axis = problem_.axes - 1; axis >= 0; --axis) {
+      if (problem_.stride(axis, column))
+        return problem_.stride(axis, column) * (dims_ < 128 ? 2 * kPairs : kPairs);
+    }
+    return 0;
+  }
+
   int64_t foreign_operands() const {
     int64_t count = 0;
     for (int operand = 0; operand < problem_.operand_count; ++operand) {
@@ -170,7 +193,7 @@ class SliceRunner {
         rows.sink[i] =
             kFull || i < live ? reinterpret_cast<T*>(slice_.sinks[index] + offset) : discarded;
         // First visits come in the order of the gradient's own layout.
-        if (offset <= cleared_[index]) return;
+        if (rows.overwrite || offset <= cleared_[index]) return;
         cleared_[index] = offset;
         clear(rows.sink[i], 2 * dims);
       });
