@@ -1,5 +1,6 @@
 """The conventions for arguments, and their checks, shared by the kernels and the reference."""
 
+import numbers
 from collections.abc import Sequence
 
 import torch
@@ -13,7 +14,7 @@ Temperature = float | Tensor
 DEFAULT_INTERSECTION_TEMP = 0.02
 DEFAULT_VOLUME_TEMP = 1.0
 
-_HOTTEST = 1e30
+_LARGEST = 1e30
 
 BOX_DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 
@@ -101,15 +102,13 @@ def check_temperature(name: str, temperature: Temperature, boxes: Tensor) -> Non
             raise ValueError(
                 f"{name} is on {temperature.device} but the boxes are on {boxes.device}"
             )
-    elif not isinstance(temperature, (float, int)):
-        raise TypeError(f"{name} must be a float or a tensor, got {type(temperature).__name__}")
-    elif not 0 <= temperature <= _HOTTEST:
-        raise ValueError(f"{name} must be finite and not negative, got {temperature}")
+    else:
+        check_amount(name, temperature)
 
 
 def check_temperatures(tau: Temperature, nu: Temperature, boxes: Tensor) -> bool:
     """Check both, and return whether both are plain numbers."""
-    if type(tau) is float and type(nu) is float and 0 <= tau <= _HOTTEST and 0 <= nu <= _HOTTEST:
+    if type(tau) is float and type(nu) is float and 0 <= tau <= _LARGEST and 0 <= nu <= _LARGEST:
         return True
     check_temperature("intersection_temp", tau, boxes)
     check_temperature("volume_temp", nu, boxes)
@@ -152,3 +151,31 @@ def neutral_where_masked(boxes: Tensor, mask: Tensor | None) -> Tensor:
         return boxes
     everything = (torch.arange(2, dtype=boxes.dtype, device=boxes.device) - 0.5) * torch.inf
     return torch.where(mask[..., None, None], boxes, everything[:, None])
+
+
+def check_table(name: str, table: Tensor) -> None:
+    check_boxes(name, table)
+    if table.dim() != 3:
+        raise ValueError(f"{name} must have shape [N, 2, D], got {list(table.shape)}")
+
+
+def check_tables(query_table: Tensor, item_table: Tensor) -> None:
+    check_table("query_table", query_table)
+    check_table("item_table", item_table)
+    check_alike("query_table", query_table, "item_table", item_table)
+
+
+def check_count(name: str, count: int, least: int) -> int:
+    if isinstance(count, bool) or not isinstance(count, numbers.Integral):
+        raise TypeError(f"{name} must be an integer, got {type(count).__name__}")
+    if count < least:
+        raise ValueError(f"{name} must be at least {least}, got {count}")
+    return int(count)
+
+
+def check_amount(name: str, amount: float) -> float:
+    if not isinstance(amount, (float, int)):
+        raise TypeError(f"{name} must be a number, got {type(amount).__name__}")
+    if not 0 <= amount <= _LARGEST:
+        raise ValueError(f"{name} must be finite and not negative, got {amount}")
+    return float(amount)

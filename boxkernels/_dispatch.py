@@ -84,7 +84,7 @@ def _through_operator(
     gumbel_shift: bool,
 ) -> Tensor:
     check_operands(boxes, expression, tau, nu)
-    if boxes[0].device.type not in ("cpu", "cuda", "meta"):
+    if not has_kernels(boxes[0]):
         return reference_forward(
             Plan.of(operation, boxes, expression, gumbel_shift), boxes, tau, nu
         )
@@ -95,6 +95,11 @@ def _through_operator(
         list(boxes), expression, _ops.as_tensor(tau), _ops.as_tensor(nu), gumbel_shift
     )
     return values
+
+
+def has_kernels(tensor: Tensor) -> bool:
+    """Other devices get the reference."""
+    return tensor.device.type in ("cpu", "cuda", "meta")
 
 
 def refuse_forward_mode(values: tuple[Any, ...]) -> None:

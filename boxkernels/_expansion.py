@@ -47,6 +47,8 @@ def expand(expression: Expression) -> Expansion:
     for token in expression:
         if token >= 0:
             stack.append({1 << token: 1})
+        elif token < NOT or len(stack) < (1 if token == NOT else 2):
+            raise ValueError("expression is malformed")
         elif token == NOT:
             stack.append(_add({0: 1}, stack.pop(), -1))
         else:
@@ -54,7 +56,9 @@ def expand(expression: Expression) -> Expansion:
             both = _multiply(left, right)
             stack.append(both if token == AND else _add(_add(left, right), both, -1))
         _check_size(len(stack[-1]))
-    (polynomial,) = stack
+    if len(stack) != 1:
+        raise ValueError("expression is malformed")
+    polynomial = stack[0]
     common = functools.reduce(operator.and_, polynomial) if polynomial else 0
     constant = polynomial.pop(common, 0)
     terms = (Term(value, _members(key & ~common)) for key, value in polynomial.items())

@@ -10,11 +10,8 @@ from torch import Tensor
 from boxkernels import _native
 from boxkernels._arguments import Temperature, batch_shape, result_dtype
 from boxkernels._expansion import Expression
+from boxkernels._precision import cast, precision_for
 from boxkernels._program import QueryKind, compile_query, conjunction_of
-
-# Soft corners take about τ from a side, and float32 misplaces that by 1e-7 τ. When ν is this much
-# smaller, the error starts to show in the score.
-_MAX_FLOAT32_TEMPERATURE_RATIO = 256
 
 _CONTIGUOUS = torch.contiguous_format
 
@@ -47,7 +44,11 @@ class Plan(NamedTuple):
         operation: Operation, boxes: Sequence[Tensor], expression: Expression, gumbel_shift: bool
     ) -> "Plan":
         intersects = operation == Operation.INTERSECT
+        if bool(expression) == (intersects or operation == Operation.LOG_VOLUME):
+            raise ValueError("a score takes an expression, and nothing else does")
         if intersects:
+            if boxes[0].dim() < 3 or boxes[0].shape[0] == 0:
+                raise ValueError("boxes must hold at least one member along axis 0")
             shape, program = tuple(boxes[0].shape[1:]), conjunction_of(int(boxes[0].shape[0]))
         else:
             shape = batch_shape([box.shape for box in boxes])
@@ -75,7 +76,7 @@ def forward(
 ) -> tuple[Tensor, Tensor | None]:
     """The result, and what the backward pass needs beside it."""
     first = boxes[0]
-    precision = _precision(plan, tau, nu)
+    precision = plan.precision if plan.intersects else precision_for(plan.precision, tau, nu)
     values = first.new_empty(plan.shape, dtype=precision)
     saved = torch.empty_like(values) if plan.saves else None
     boxes, sinks = ((values, first), (values, None)) if plan.intersects else (boxes, ())
@@ -85,7 +86,7 @@ def forward(
     )  # fmt: skip
     if precision is plan.dtype:
         return values, saved
-    return values.to(plan.dtype), _cast(saved, plan.dtype)
+    return values.to(plan.dtype), cast(saved, plan.dtype)
 
 
 def backward(
@@ -99,9 +100,9 @@ def backward(
     needed: Sequence[bool],
 ) -> list[Tensor | None]:
     """The gradients of (τ, ν, *boxes) that are `needed`, each in its input's dtype."""
-    precision = _precision(plan, tau, nu)
+    precision = plan.precision if plan.intersects else precision_for(plan.precision, tau, nu)
     if precision is not plan.dtype:
-        values, saved = _cast(values, precision), _cast(saved, precision)
+        values, saved = cast(values, precision), cast(saved, precision)
         upstream = upstream.to(precision)
     sinks: list[Tensor | None] = [None] * len(boxes)
     for i, box in enumerate(boxes):
@@ -120,7 +121,7 @@ def backward(
 
     for i, box in enumerate(boxes):
         if box.dtype is not precision:
-            sinks[i] = _cast(sinks[i], box.dtype)
+            sinks[i] = cast(sinks[i], box.dtype)
     if by_dimension is None:
         return [None, None, *sinks]
     return [*map(temperature_gradient, (tau, nu), by_dimension, needed), *sinks]
@@ -132,29 +133,3 @@ def temperature_gradient(
     if not (needed and isinstance(temperature, Tensor)):
         return None
     return by_dimension.sum_to_size(temperature.shape).to(temperature, copy=True)
-
-
-def _cast(tensor: Tensor | None, dtype: torch.dtype) -> Tensor | None:
-    return None if tensor is None else tensor.to(dtype)
-
-
-def _precision(plan: Plan, tau: Temperature, nu: Temperature) -> torch.dtype:
-    if plan.intersects:
-        return plan.precision
-    if type(tau) is float and type(nu) is float:
-        lopsided = _is_lopsided(tau, nu)
-    else:
-        # Reading a temperature from a GPU would stall it.
-        readable = all(t.is_cpu for t in (tau, nu) if isinstance(t, Tensor))
-        lopsided = readable and any(map(_is_lopsided, *_by_dimension(tau, nu)))
-    return torch.float64 if lopsided else plan.precision
-
-
-def _is_lopsided(tau: float, nu: float) -> bool:
-    return 0 < nu * _MAX_FLOAT32_TEMPERATURE_RATIO < tau
-
-
-def _by_dimension(*temperatures: Temperature) -> list[list[float]]:
-    values = [t.tolist() if isinstance(t, Tensor) else t for t in temperatures]
-    dims = max(len(value) if isinstance(value, list) else 1 for value in values)
-    return [value if isinstance(value, list) else [value] * dims for value in values]

@@ -14,8 +14,13 @@ from boxkernels import _cpu as cpu
 
 __all__ = ["build_info", "cpu", "kernels"]
 
-_parallel_for = ctypes.CDLL(torch._C.__file__).torch_parallel_for
-cpu.use_torch_threads(ctypes.cast(_parallel_for, ctypes.c_void_p).value or 0)
+_torch = ctypes.CDLL(torch._C.__file__)
+cpu.use_torch_threads(
+    *(
+        ctypes.cast(function, ctypes.c_void_p).value or 0
+        for function in (_torch.torch_parallel_for, _torch.torch_get_num_threads)
+    )
+)
 if _chosen := os.environ.get("BOXKERNELS_CPU"):
     cpu.use_instruction_set(_chosen)
 

@@ -10,8 +10,7 @@ from boxkernels import _launch
 from boxkernels._arguments import Temperature, check_operands
 from boxkernels._higher_order import reference_backward
 from boxkernels._launch import Operation, Plan
-
-library = torch.library.Library("boxkernels", "DEF")
+from boxkernels._library import Kernel, register
 
 # Temperatures are tensors here, since every new value of a float would be compiled afresh.
 _INPUTS = "Tensor[] boxes, int[] expression, Tensor tau, Tensor nu, bool gumbel_shift"
@@ -76,20 +75,18 @@ def _register(operation: Operation) -> Any:
         no_expression: list[None] | None = None if ctx.plan.expression else []
         return gradients[2:], no_expression, gradients[0], gradients[1], None
 
-    library.define(f"{name}({_INPUTS}) -> (Tensor values, Tensor saved)")
-    library.define(
-        f"{name}_backward(Tensor upstream, Tensor values, Tensor saved, bool[] needed, {_INPUTS})"
-        " -> Tensor[]"
+    results = "Tensor values, Tensor saved"
+    return register(
+        name,
+        Kernel(f"({_INPUTS}) -> ({results})", forward, fake_forward),
+        Kernel(
+            f"(Tensor upstream, {results}, bool[] needed, {_INPUTS}) -> Tensor[]",
+            backward,
+            fake_backward,
+        ),
+        setup_context,
+        differentiate,
     )
-    for device in ("CPU", "CUDA"):
-        library.impl(name, forward, device)
-        library.impl(f"{name}_backward", backward, device)
-    torch.library.register_fake(f"boxkernels::{name}", fake_forward, lib=library)
-    torch.library.register_fake(f"boxkernels::{name}_backward", fake_backward, lib=library)
-    torch.library.register_autograd(
-        f"boxkernels::{name}", differentiate, setup_context=setup_context, lib=library
-    )
-    return getattr(torch.ops.boxkernels, name).default
 
 
 OPERATORS = tuple(_register(operation) for operation in Operation)

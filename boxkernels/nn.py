@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from boxkernels._indices import sparse_rows
+
 __all__ = ["BoxEmbedding"]
 
 Parameterization = Literal["corners", "lower_side"]
@@ -96,8 +98,4 @@ class _SparseLookup(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
         (indices,) = ctx.saved_tensors
-        rows = upstream.reshape(-1, *ctx.table_shape[1:])
-        positions = indices.reshape(1, -1).long()
-        return torch.sparse_coo_tensor(
-            positions, rows, ctx.table_shape, check_invariants=False
-        ), None
+        return sparse_rows(indices.clone(), upstream, ctx.table_shape), None

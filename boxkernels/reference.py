@@ -32,14 +32,14 @@ from boxkernels._arguments import (
     result_dtype,
     split_query,
 )
-from boxkernels._expansion import Expansion, Expression, expand
+from boxkernels._expansion import NOT, Expansion, Expression, expand
 from boxkernels.query import Box
 
-__all__ = ["evaluate", "intersect", "log_score", "log_volume", "score"]
+__all__ = ["evaluate", "intersect", "log_score", "log_volume", "row_losses", "score"]
 
 _EULER_GAMMA = 0.5772156649015329
 # Stands in for the log of a signed sum that has vanished, though soft boxes never truly score 0.
-_LOG_FLOOR = -83.0
+_LOG_FLOOR = -120 * math.log(2)
 # The exponential of this is exactly 0 in every precision.
 _UNDERFLOW = -1000.0
 
@@ -145,6 +145,27 @@ def evaluate(
     log_p = log_p + log_rest
     log_p = _detach_where_empty(torch.where(log_p > 0, 0, log_p))
     return (log_p if log else log_p.exp()).to(dtype)
+
+
+def row_losses(
+    queries: Tensor,
+    candidates: Tensor,
+    intersection_temp: Temperature,
+    volume_temp: Temperature,
+    gumbel_shift: bool,
+    softmax: bool,
+    negative_weight: float,
+) -> Tensor:
+    """`nce_loss` or `softmax_loss` for each row, from its boxes: queries `[B, 2, D]`, and
+    candidates `[B, 1 + K, 2, D]` with the positive first. The arguments are not checked."""
+    temperatures = intersection_temp, volume_temp, gumbel_shift
+    log_p = evaluate([queries[:, None]], (0,), candidates, *temperatures, True)
+    if softmax:
+        return log_p.clamp(min=torch.finfo(log_p.dtype).min).logsumexp(1) - log_p[:, 0]
+    log_not_p = evaluate([queries[:, None]], (0, NOT), candidates[:, 1:], *temperatures, True)
+    # Unlike a log score, a loss stays finite for a negative inside a hard box.
+    log_not_p = log_not_p.clamp(min=_LOG_FLOOR)
+    return -log_p[:, 0] - negative_weight * log_not_p.sum(1) / max(1, log_not_p.shape[1])
 
 
 class _Corners(NamedTuple):

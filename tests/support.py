@@ -1,5 +1,6 @@
 """Inputs, and the numerical contract's tolerances, shared by the tests."""
 
+import contextlib
 import inspect
 import json
 import random
@@ -29,6 +30,16 @@ CASES = json.loads((Path(__file__).parent / "cases" / "score.json").read_text())
 
 # float32 cannot hold a smaller gradient to three digits.
 SMALLEST_GRADIENT = 1e-36
+
+
+@contextlib.contextmanager
+def using_threads(count):
+    previous = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(previous)
 
 
 def leaf_count(formula):

@@ -1,7 +1,8 @@
 // What each instruction set provides. The tasks run on one thread; scheduling is done elsewhere.
 #pragma once
 
-#include "core/problem.h"
+#include "core/search.h"
+#include "core/training.h"
 
 namespace boxkernels {
 
@@ -23,11 +24,68 @@ struct Tile {
   const int64_t* origin;  // [columns]: the offsets of the first pair
 };
 
+// Rows [begin, end) of a loss. The gradients, each null if unwanted, are those of these rows alone.
+struct LossRows {
+  int64_t begin;
+  int64_t end;
+  void* query_gradients;       // [rows, 2, D], overwritten
+  void* item_gradients;        // [rows, candidates, 2, D], overwritten
+  void* temperature_gradient;  // [2, D], added to
+};
+
+// A training step's rows are shared out in groups of this many.
+inline constexpr int kStepGroup = 8;
+
+// A training step's working memory. Its entries are its rows' queries, then their candidates.
+struct Step {
+  int64_t index;
+  int64_t rows;
+  int64_t* ids;      // [entries]
+  void* gradients;   // [entries, 2, D], each still to be multiplied by its scale
+  void* scales;      // [entries]
+  int64_t* earlier;  // [entries]: the previous entry for the same box, or -1
+  double* losses;    // [rows], weighted
+
+  BK_INLINE int64_t* query_ids() const { return ids; }
+  BK_INLINE int64_t* item_ids() const { return ids + rows; }
+};
+
+struct TouchedRow {
+  void* box;
+  void* moments;
+  int64_t entry;  // its last
+};
+
+// Receives what a scan finds. Queries are counted from the scan's first. When ranking, each query's
+// target is added before any other item.
+struct Collector {
+  virtual bool wants(int query, int64_t item) const = 0;
+  // Returns the log score below which items no longer matter.
+  virtual double add(int query, int64_t item, double log_score) = 0;
+
+ protected:
+  ~Collector() = default;
+};
+
+// Some queries, against every `tile_step`-th tile of a catalogue.
+struct Scan {
+  int64_t first_query;
+  int query_count;
+  int64_t first_tile;
+  int64_t tile_step;
+  Collector* collector;
+};
+
 struct Kernels {
   const char* name;
   int tile_items[2];  // by precision
   void (*run_slice)(const Problem&, const Slice&);
   void (*run_tile)(const Problem&, const Tile&);
+  void (*run_loss)(const LossProblem&, const LossRows&);
+  void (*differentiate_rows)(const TrainingProblem&, const Step&, int64_t begin, int64_t end);
+  void (*update_rows)(const TrainingProblem&, const Step&, const TouchedRow*, int64_t count);
+  void (*prepare_tiles)(const Catalogue&, int64_t begin, int64_t end);
+  void (*run_scan)(const SearchProblem&, const Scan&);
 };
 
 // Filled in by cpu/target.cpp, once for each instruction set.

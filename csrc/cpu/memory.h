@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <new>
 
 #if defined(__linux__)
 #include <sys/mman.h>
@@ -19,5 +20,23 @@ inline void advise_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int6
   madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
 #endif
 }
+
+// Uninitialised working memory, aligned to cache lines.
+template <class T>
+class Buffer {
+ public:
+  explicit Buffer(int64_t count)
+      : data_(count ? static_cast<T*>(operator new(count * sizeof(T), kAlignment)) : nullptr) {
+    advise_huge_pages(data_, count * sizeof(T));
+  }
+  Buffer(const Buffer&) = delete;
+  ~Buffer() { operator delete(data_, kAlignment); }
+
+  T* data() const { return data_; }
+
+ private:
+  static constexpr std::align_val_t kAlignment{64};
+  T* data_;
+};
 
 }  // namespace boxkernels

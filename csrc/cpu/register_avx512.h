@@ -44,6 +44,7 @@ struct Register {
     BK_AVX512(mask_blend, , mask, no, yes)
   }
   static BK_INLINE bool all(Mask mask) { return mask == kEvery; }
+  static BK_INLINE uint32_t bits(Mask mask) { return mask; }
   static BK_INLINE bool any(Mask mask) { return mask != 0; }
 
   static BK_INLINE Value exponent(Value x) { BK_AVX512(maskz_getexp, , kEvery, x) }

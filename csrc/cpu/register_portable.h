@@ -52,8 +52,14 @@ struct Register {
   static BK_INLINE Value reciprocal(Value x) { return T{1} / x; }
   static BK_INLINE Value minus_abs(Value x) { return Value(Bits(x) | Bits(broadcast(-T{0}))); }
   static BK_INLINE Value square_root(Value x) {
+#if defined(__AVX2__)
+    BK_EITHER(_mm256_sqrt_ps, _mm256_sqrt_pd, x)
+#elif defined(__SSE2__)
+    BK_EITHER(_mm_sqrt_ps, _mm_sqrt_pd, x)
+#else
     for (int i = 0; i < kWidth; ++i) x[i] = sizeof(T) == 4 ? sqrtf(x[i]) : sqrt(x[i]);
     return x;
+#endif
   }
 
   static BK_INLINE Value mul_add(Value a, Value b, Value c) {
@@ -91,6 +97,16 @@ struct Register {
     BK_EITHER(_mm256_blendv_ps, _mm256_blendv_pd, no, yes, Value(mask))
 #else
     return Value((mask & Mask(yes)) | (~mask & Mask(no)));
+#endif
+  }
+  // Bit i is lane i.
+  static BK_INLINE uint32_t bits(Mask mask) {
+#if defined(__AVX2__)
+    BK_EITHER(_mm256_movemask_ps, _mm256_movemask_pd, Value(mask))
+#else
+    uint32_t lanes = 0;
+    for (int i = 0; i < kWidth; ++i) lanes |= mask[i] & 1 << i;
+    return lanes;
 #endif
   }
   static BK_INLINE bool any(Mask mask) { return !all(~mask); }

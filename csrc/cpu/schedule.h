@@ -1,10 +1,15 @@
+// Each of these divides a problem into tasks and runs them on torch's threads.
 #pragma once
 
-#include "core/problem.h"
+#include "core/search.h"
+#include "core/training.h"
 
 namespace boxkernels {
 
-// Divides a problem into tasks and runs them on torch's threads.
 void run_on_cpu(const Problem& problem);
+void run_on_cpu(const LossProblem& problem);
+void run_on_cpu(const TrainingProblem& problem);
+void run_on_cpu(const SearchProblem& problem);
+void prepare_on_cpu(const Catalogue& catalogue);
 
 }  // namespace boxkernels

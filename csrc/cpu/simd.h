@@ -32,7 +32,7 @@ struct Repeat {
 };
 
 template <class T>
-BK_INLINE T smaller(T a, T b) {
+BK_INLINE constexpr T smaller(T a, T b) {
   return a < b ? a : b;
 }
 

@@ -8,10 +8,20 @@
 
 namespace boxkernels {
 
-// The type of torch_parallel_for in torch's stable C interface. Python looks it up at import.
+// Two functions of torch's stable C interface. Python looks them up at import.
 using TorchParallelFor = int32_t (*)(int64_t begin, int64_t end, int64_t grain,
                                      void (*body)(int64_t, int64_t, void*), void* context);
 inline TorchParallelFor torch_parallel_for = nullptr;
+using TorchThreadCount = int32_t (*)(uint32_t* count);
+inline TorchThreadCount torch_get_num_threads = nullptr;
+
+inline int64_t thread_count() {
+  uint32_t count = 1;
+  torch_get_num_threads(&count);
+  return count;
+}
+
+inline int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 // Calls body(begin, end) on consecutive ranges that cover [0, count), at most one per thread.
 template <class Body>
@@ -42,6 +52,23 @@ void parallel_for(int64_t count, Task task) {
   parallel_ranges(count, [&](int64_t begin, int64_t end) {
     for (int64_t index = begin; index < end; ++index) task(index);
   });
+}
+
+// The rows of a table that one thread may write.
+struct Owned {
+  static constexpr int64_t kBuckets = 64;
+  int64_t begin;
+  int64_t end;
+
+  bool operator()(int64_t row) const {
+    return uint64_t((row & (kBuckets - 1)) - begin) < uint64_t(end - begin);
+  }
+};
+
+// Calls task(owned) on each thread, so that every row is owned once.
+template <class Task>
+void parallel_by_row(Task task) {
+  parallel_ranges(Owned::kBuckets, [&](int64_t begin, int64_t end) { task(Owned{begin, end}); });
 }
 
 }  // namespace boxkernels

@@ -4,7 +4,6 @@
 #include "cpu/schedule.h"
 
 #include <algorithm>
-#include <memory>
 #include <vector>
 
 #include "core/all_pairs.h"
@@ -18,8 +17,6 @@ namespace {
 // In dimensions swept: about 4 µs, which pays for waking a thread.
 constexpr int64_t kMinTaskWork = 6144;
 constexpr int64_t kMaxSlices = 256;
-
-int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 int64_t sink_elements(const Problem& problem, int operand) {
   return problem.operands[operand].rows * 2 * problem.dims;
@@ -119,8 +116,7 @@ void add_copies(T* total, int64_t elements, const T* copies, int64_t count, int6
 template <class T>
 void run_slices(const Problem& problem, const Kernels& kernels) {
   const Slicing slicing = Slicing::best(problem);
-  const int64_t copied = (slicing.count - 1) * slicing.shared;
-  const std::unique_ptr<T[]> copies(copied ? new T[copied] : nullptr);
+  const Buffer<T> copies((slicing.count - 1) * slicing.shared);
   const int64_t temperature_count = problem.temperature_gradient ? 2 * problem.dims : 0;
   std::vector<double> temperature_sums(slicing.count * temperature_count);
   // Calls visit(operand, offset of its copy within a set).
@@ -144,7 +140,8 @@ void run_slices(const Problem& problem, const Kernels& kernels) {
     for (int64_t slice = begin; slice < end; slice += step) {
       for_each_shared([&](int operand, int64_t offset) {
         if (slice == 0) return;
-        sinks[operand] = reinterpret_cast<char*>(&copies[(slice - 1) * slicing.shared + offset]);
+        sinks[operand] =
+            reinterpret_cast<char*>(copies.data() + (slice - 1) * slicing.shared + offset);
       });
       kernels.run_slice(
           problem, {slicing.axis, size * slice / slicing.count,
@@ -156,7 +153,7 @@ void run_slices(const Problem& problem, const Kernels& kernels) {
   if (slicing.count > 1) {
     for_each_shared([&](int operand, int64_t offset) {
       add_copies(reinterpret_cast<T*>(problem.operands[operand].sink),
-                 sink_elements(problem, operand), copies.get() + offset, slicing.count - 1,
+                 sink_elements(problem, operand), copies.data() + offset, slicing.count - 1,
                  slicing.shared);
     });
   }

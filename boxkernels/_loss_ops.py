@@ -1,0 +1,186 @@
+"""The sampled losses as torch operators, with a loss for each row."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from boxkernels import _native, reference
+from boxkernels._arguments import check_tables, check_temperatures, result_dtype
+from boxkernels._higher_order import differentiable_gradients
+from boxkernels._indices import check_index_range, check_loss_rows, sparse_rows
+from boxkernels._launch import temperature_gradient
+from boxkernels._library import Kernel, register
+from boxkernels._precision import cast, precision_for
+
+
+class Inputs(NamedTuple):
+    """The operators' arguments. The first four are differentiable."""
+
+    query_table: Tensor
+    item_table: Tensor
+    tau: Tensor
+    nu: Tensor
+    queries: Tensor  # [B]
+    candidates: Tensor  # [B, 1 + K]: the positive, then the negatives
+    gumbel_shift: bool
+    softmax: bool
+    negative_weight: float
+    sparse: bool
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return result_dtype([self.query_table, self.item_table])
+
+    def gradient_shapes(self) -> list[tuple[int, ...]]:
+        """A sparse gradient has a row for each index."""
+        shapes: list[tuple[int, ...]] = [tensor.shape for tensor in self[:4]]
+        if self.sparse:
+            box = self.item_table.shape[1:]
+            shapes[:2] = (*self.queries.shape, *box), (*self.candidates.shape, *box)
+        return shapes
+
+
+_INPUTS = (
+    "Tensor query_table, Tensor item_table, Tensor tau, Tensor nu, Tensor queries, "
+    "Tensor candidates, bool gumbel_shift, bool softmax, float negative_weight, bool sparse"
+)
+
+
+def _check(inputs: Inputs) -> None:
+    query_table, item_table, tau, nu, queries, candidates, *_ = inputs
+    check_tables(query_table, item_table)
+    check_temperatures(tau, nu, item_table)
+    check_loss_rows(item_table, queries, queries, candidates, None)
+    if candidates.shape[1] == 0:
+        raise ValueError("candidates must begin with the positives")
+    # A graph being captured cannot read them. The kernel then gives their rows a loss of NaN.
+    if queries.is_cuda and torch.cuda.is_current_stream_capturing():
+        return
+    check_index_range("queries", queries, len(query_table))
+    try:
+        check_index_range("candidates", candidates, len(item_table))
+    except IndexError:
+        check_index_range("positives", candidates[:, 0], len(item_table))
+        check_index_range("negatives", candidates[:, 1:], len(item_table))
+
+
+def _launch(
+    inputs: Inputs,
+    slopes: Tensor,
+    losses: Tensor | None = None,
+    upstream: Tensor | None = None,
+    sinks: Sequence[Tensor | None] = (None, None, None),
+) -> None:
+    _native.kernels(slopes).sampled_loss(
+        int(inputs.softmax), inputs.negative_weight, inputs.query_table, inputs.item_table,
+        inputs.queries.long().contiguous(), inputs.candidates.long().contiguous(),
+        inputs.tau, inputs.nu, inputs.gumbel_shift, losses, slopes, upstream,
+        sinks[0], sinks[1], inputs.sparse, sinks[2],
+    )  # fmt: skip
+
+
+def _allocate(inputs: Inputs, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    shape = inputs.candidates.shape
+    slopes = inputs.item_table.new_empty(shape, dtype=dtype)
+    return slopes.new_empty(shape[0]), slopes
+
+
+def _forward(*arguments: Any) -> tuple[Tensor, Tensor]:
+    inputs = Inputs(*arguments)
+    _check(inputs)
+    dtype = inputs.dtype
+    losses, slopes = _allocate(inputs, precision_for(dtype, inputs.tau, inputs.nu))
+    _launch(inputs, slopes, losses)
+    return losses.to(dtype), slopes.to(dtype)
+
+
+def _fake_forward(*arguments: Any) -> tuple[Tensor, Tensor]:
+    inputs = Inputs(*arguments)
+    return _allocate(inputs, inputs.dtype)
+
+
+def _backward(
+    upstream: Tensor, slopes: Tensor, needed: list[bool], *arguments: Any
+) -> list[Tensor]:
+    inputs = Inputs(*arguments)
+    _check(inputs)
+    expected = inputs.queries.shape, inputs.candidates.shape, inputs.queries.device
+    if (
+        upstream.shape,
+        slopes.shape,
+        slopes.device,
+    ) != expected or upstream.device != slopes.device:
+        raise ValueError("sampled_loss_backward was not given the results of sampled_loss")
+    precision = precision_for(inputs.dtype, inputs.tau, inputs.nu)
+    slopes, upstream = slopes.to(precision).contiguous(), upstream.to(precision).contiguous()
+
+    allocate = slopes.new_empty if inputs.sparse else slopes.new_zeros
+    shapes = inputs.gradient_shapes()
+    tables = [allocate(shapes[i]) if needed[i] else None for i in (0, 1)]
+    by_dimension = slopes.new_zeros(inputs.item_table.shape[1:]) if any(needed[2:]) else None
+    _launch(inputs, slopes, upstream=upstream, sinks=[*tables, by_dimension])
+
+    gradients = [
+        cast(tables[0], inputs.query_table.dtype),
+        cast(tables[1], inputs.item_table.dtype),
+    ]
+    if by_dimension is not None:
+        gradients += map(temperature_gradient, (inputs.tau, inputs.nu), by_dimension, needed[2:])
+    return [gradient for gradient in gradients if gradient is not None]
+
+
+def _fake_backward(
+    upstream: Tensor, slopes: Tensor, needed: list[bool], *arguments: Any
+) -> list[Tensor]:
+    shapes = Inputs(*arguments).gradient_shapes()
+    return [arguments[i].new_empty(shapes[i]) for i in range(4) if needed[i]]
+
+
+def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    ctx.options = inputs[6:]
+    ctx.mark_non_differentiable(output[1])
+    ctx.save_for_backward(output[1], *inputs[:6])
+
+
+def _differentiate(ctx: Any, upstream: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
+    slopes, *tensors = ctx.saved_tensors
+    inputs = Inputs._make([*tensors, *ctx.options])
+    needed = list(ctx.needs_input_grad[:4])
+    if torch.is_grad_enabled():
+        gradients = differentiable_gradients(
+            lambda *varied: reference_losses(Inputs._make(varied + inputs[4:])),
+            inputs[:4],
+            upstream,
+            needed,
+        )
+        return *gradients, *[None] * 6
+
+    found = iter(torch.ops.boxkernels.sampled_loss_backward(upstream, slopes, needed, *inputs))
+    gradients = [next(found) if is_needed else None for is_needed in needed]
+    for i, indices in enumerate((inputs.queries, inputs.candidates)):
+        if inputs.sparse and (rows := gradients[i]) is not None:
+            # A copy: the gradient outlives this batch, and the caller may refill its tensors.
+            gradients[i] = sparse_rows(indices.clone(), rows, tensors[i].shape)
+    return *gradients, *[None] * 6
+
+
+def reference_losses(inputs: Inputs) -> Tensor:
+    return reference.row_losses(
+        inputs.query_table[inputs.queries.long()], inputs.item_table[inputs.candidates.long()],
+        inputs.tau, inputs.nu, inputs.gumbel_shift, inputs.softmax, inputs.negative_weight,
+    )  # fmt: skip
+
+
+SAMPLED_LOSS = register(
+    "sampled_loss",
+    Kernel(f"({_INPUTS}) -> (Tensor losses, Tensor slopes)", _forward, _fake_forward),
+    Kernel(
+        f"(Tensor upstream, Tensor slopes, bool[] needed, {_INPUTS}) -> Tensor[]",
+        _backward,
+        _fake_backward,
+    ),
+    _setup_context,
+    _differentiate,
+)

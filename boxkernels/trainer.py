@@ -1,0 +1,243 @@
+"""Whole epochs of minibatch training in native code."""
+
+import math
+from collections.abc import Callable
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from boxkernels import _native
+from boxkernels._arguments import (
+    DEFAULT_INTERSECTION_TEMP,
+    DEFAULT_VOLUME_TEMP,
+    Temperature,
+    check_amount,
+    check_count,
+    check_tables,
+    check_temperatures,
+)
+from boxkernels._indices import check_index_range, check_index_tensor, check_weights
+
+# One rate; a straight line from the epoch's first step to its last; or a tensor with each step's.
+LearningRate = float | tuple[float, float] | Tensor
+
+_LOSSES = ("nce", "softmax")
+# How many dimensions one native call sweeps, on the CPU and on a GPU. Between calls, which take a
+# fraction of a second, Python reports progress and sees Ctrl-C.
+_CPU_CALL_WORK, _GPU_CALL_WORK = 2**25, 2**30
+_MAX_CALL_STEPS = 4096
+# The most elements that one step's gradients may take.
+_MAX_STEP_ELEMENTS = 2**32
+
+
+class Trainer:
+    """Trains two tables of boxes in place, fusing shuffling, sampling, loss, gradient and Adam.
+
+    Each step is that of `torch.optim.SparseAdam` on `nce_loss` or `softmax_loss`: only the rows in
+    the batch move. One seed gives the same bits on any number of CPU threads.
+
+    Args:
+        query_table: Contiguous boxes `[N, 2, D]`, float32 or float64, such as the `weight` of a
+            `BoxEmbedding` of plain corners.
+        item_table: The same, `[M, 2, D]`. It may be the same tensor.
+        intersection_temp, volume_temp, gumbel_shift: As in `score`. They are not learned, but are
+            attributes that may be changed between epochs.
+        betas, eps: Adam's.
+        seed: Decides every epoch's order and negatives.
+        freeze_items: Train only the queries, as when adding users to a trained model.
+    """
+
+    def __init__(
+        self,
+        query_table: Tensor,
+        item_table: Tensor,
+        *,
+        intersection_temp: Temperature = DEFAULT_INTERSECTION_TEMP,
+        volume_temp: Temperature = DEFAULT_VOLUME_TEMP,
+        gumbel_shift: bool = False,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        seed: int = 0,
+        freeze_items: bool = False,
+    ) -> None:
+        one_table = _check_trainable(query_table, item_table)
+        check_temperatures(intersection_temp, volume_temp, item_table)
+        if one_table and freeze_items:
+            raise ValueError("freeze_items needs an item_table apart from query_table")
+        if len(betas) != 2 or not all(check_amount("betas", beta) < 1 for beta in betas):
+            raise ValueError(f"betas must be two numbers in [0, 1), got {betas}")
+        if check_amount("eps", eps) < 1e-30:
+            raise ValueError(f"eps must be at least 1e-30, got {eps}")
+        self.intersection_temp, self.volume_temp = intersection_temp, volume_temp
+        self.gumbel_shift = gumbel_shift
+        self._betas, self._eps, self._seed = betas, eps, check_count("seed", seed, 0)
+        self._tables = query_table, item_table
+        self._query_moments = _zero_moments(query_table)
+        self._item_moments: Tensor | None = self._query_moments
+        if not one_table:
+            self._item_moments = None if freeze_items else _zero_moments(item_table)
+        self._layout = self._current_layout()
+        self._steps = self._epochs = 0
+
+    def epoch(
+        self,
+        queries: Tensor,
+        items: Tensor,
+        *,
+        weights: Tensor | None = None,
+        loss: Literal["nce", "softmax"] = "nce",
+        negatives: int = 5,
+        negative_weight: float = 1.0,
+        batch_size: int = 1024,
+        learning_rate: LearningRate = 1e-3,
+        progress: Callable[[int], object] | None = None,
+    ) -> float:
+        """Pass once over the positive pairs, shuffled, and return the mean weighted loss.
+
+        Args:
+            queries: Rows `[pairs]` of the query table.
+            items: Rows `[pairs]` of the item table.
+            weights: `[pairs]`, multiplying each pair's loss.
+            loss, negative_weight: See `nce_loss` and `softmax_loss`.
+            negatives: How many items to draw for each pair, uniformly from the whole table.
+            batch_size: Pairs in a step. The last step takes what is left.
+            learning_rate: A number; `(start, end)` for a straight line over this epoch; or a tensor
+                with a rate for each step. About `volume_temp / 1000` works well.
+            progress: Called several times a second with the number of pairs just done, like
+                `tqdm.update`. An exception from it, or Ctrl-C, stops after a whole step.
+
+        Raises:
+            IndexError: An index is out of range. Nothing has changed.
+            FloatingPointError: The loss became NaN. The tables are as they were before that step.
+        """
+        query_table, item_table = self._tables
+        if self._current_layout() != self._layout:
+            raise RuntimeError("a table was moved or reshaped; make a new Trainer for it")
+        check_temperatures(self.intersection_temp, self.volume_temp, item_table)
+        if loss not in _LOSSES:
+            raise ValueError(f'loss must be "nce" or "softmax", got {loss!r}')
+        negatives = check_count("negatives", negatives, 0)
+        negative_weight = check_amount("negative_weight", negative_weight)
+        queries, items, weights = self._checked_pairs(queries, items, weights)
+        pairs = len(queries)
+        batch_size = min(check_count("batch_size", batch_size, 1), pairs)
+        step_work = batch_size * (2 + negatives) * max(item_table.shape[-1], 16)
+        if 2 * step_work > _MAX_STEP_ELEMENTS:
+            raise ValueError(f"batch_size {batch_size:,} with {negatives:,} negatives is too large")
+
+        steps = math.ceil(pairs / batch_size)
+        step_sizes = self._step_sizes(learning_rate, steps).to(item_table.device)
+        step_losses = torch.zeros_like(step_sizes)
+        call_work = _CPU_CALL_WORK if item_table.is_cpu else _GPU_CALL_WORK
+        steps_per_call = min(max(1, call_work // step_work), _MAX_CALL_STEPS)
+        key = self._key()
+        self._epochs += 1
+        total = 0.0
+        for first in range(0, steps, steps_per_call):
+            end = min(steps, first + steps_per_call)
+            # Counted first: Ctrl-C is raised as soon as the call returns.
+            self._steps += end - first
+            torch.autograd.graph.increment_version(
+                self._tables[: 1 if self._item_moments is None else 2]
+            )
+            _native.kernels(item_table).train(
+                _LOSSES.index(loss), negatives, negative_weight,
+                query_table, self._query_moments, item_table, self._item_moments,
+                self.intersection_temp, self.volume_temp, bool(self.gumbel_shift),
+                *self._betas, self._eps, queries, items, weights, key, batch_size,
+                step_sizes, step_losses, first, end,
+            )  # fmt: skip
+            total += math.fsum(losses := step_losses[first:end].tolist())
+            if math.isnan(total):
+                failed = first + int(np.isnan(losses).argmax())
+                self._steps -= end - failed
+                raise FloatingPointError(
+                    f"the loss became NaN at step {failed + 1:,} of epoch {self._epochs}; "
+                    "check the tables for NaN or infinity, or lower learning_rate"
+                )
+            if progress is not None:
+                progress(min(pairs, end * batch_size) - first * batch_size)
+        return total / pairs
+
+    def samples(self, pairs: int, negatives: int) -> tuple[Tensor, Tensor]:
+        """What the next epoch will draw: the pairs' order `[pairs]`, and the negatives
+        `[pairs, negatives]` for each position in that order."""
+        shape = check_count("pairs", pairs, 0), check_count("negatives", negatives, 0)
+        drawn = torch.empty(shape, dtype=torch.int64, device="cpu")
+        order = drawn.new_empty(pairs)
+        item_table = self._tables[1]
+        _native.cpu.draw_samples(self._key(), len(item_table), order, drawn)
+        return order.to(item_table.device), drawn.to(item_table.device)
+
+    def _key(self) -> int:
+        return int(
+            np.random.SeedSequence([self._seed, self._epochs]).generate_state(1, np.uint64)[0]
+        )
+
+    def _current_layout(self) -> list[tuple[Any, ...]]:
+        return [(t.data_ptr(), t.shape, t.stride(), t.dtype, t.device) for t in self._tables]
+
+    def _checked_pairs(
+        self, queries: Tensor, items: Tensor, weights: Tensor | None
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        named = zip(("queries", "items"), (queries, items), self._tables, strict=True)
+        for name, indices, table in named:
+            check_index_tensor(name, indices, table)
+            check_index_range(name, indices, len(table))
+        if queries.dim() != 1 or queries.shape != items.shape or len(queries) == 0:
+            raise ValueError(
+                "queries and items must both have shape [pairs], with at least one pair; "
+                f"got {list(queries.shape)} and {list(items.shape)}"
+            )
+        if weights is not None:
+            check_weights(weights, queries)
+            weights = weights.detach().to(self._tables[0].dtype).resolve_neg().contiguous()
+            if not ((weights >= 0) & weights.isfinite()).all():
+                raise ValueError("weights must be finite and not negative")
+        # Copies, so that the indices stay as checked whatever `progress` does.
+        return _int64_copy(queries), _int64_copy(items), weights
+
+    def _step_sizes(self, learning_rate: LearningRate, steps: int) -> Tensor:
+        """The rates with Adam's bias correction."""
+        if isinstance(learning_rate, Tensor):
+            rates = learning_rate.detach().double().cpu().numpy()
+            if rates.shape not in ((), (steps,)) or not (np.isfinite(rates) & (rates >= 0)).all():
+                raise ValueError(f"learning_rate must hold {steps:,} finite rates, none negative")
+        elif isinstance(learning_rate, (tuple, list)) and len(learning_rate) == 2:
+            start, end = (check_amount("learning_rate", rate) for rate in learning_rate)
+            rates = np.linspace(start, end, steps)
+        else:
+            rates = np.full(steps, check_amount("learning_rate", learning_rate))
+        count = self._steps + 1 + np.arange(steps)
+        first, second = (1 - float(beta) ** count for beta in self._betas)
+        return torch.from_numpy(rates * np.sqrt(second) / first)
+
+
+def _int64_copy(indices: Tensor) -> Tensor:
+    return indices.to(torch.int64, memory_format=torch.contiguous_format, copy=True)
+
+
+def _zero_moments(table: Tensor) -> Tensor:
+    return table.new_zeros(len(table), 2, *table.shape[1:])
+
+
+def _check_trainable(query_table: Tensor, item_table: Tensor) -> bool:
+    """Check that the kernels can update both in place, and return whether they are one table."""
+    check_tables(query_table, item_table)
+    for name, table in (("query_table", query_table), ("item_table", item_table)):
+        if not (table.is_cpu or table.is_cuda):
+            raise ValueError(f"{name} must be on the CPU or a CUDA device, not {table.device}")
+        if table.dtype not in (torch.float32, torch.float64) or table.dtype != item_table.dtype:
+            raise TypeError(
+                f"the tables must be both float32 or both float64; {name} is {table.dtype}"
+            )
+        if not table.is_contiguous() or table.is_neg() or table.numel() == 0:
+            raise ValueError(f"{name} must be contiguous and not empty, to be updated in place")
+        if (table._base if table._base is not None else table).grad_fn is not None:
+            raise ValueError(f"{name} was computed from other tensors, which would not be trained")
+    spans = sorted((t.data_ptr(), t.data_ptr() + t.nbytes) for t in (query_table, item_table))
+    if spans[0] != spans[1] and spans[0][1] > spans[1][0]:
+        raise ValueError("query_table and item_table must be the same table, or not overlap")
+    return spans[0] == spans[1]

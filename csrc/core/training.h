@@ -1,0 +1,77 @@
+// The sampled losses and the trainer, as plain pointers and sizes.
+#pragma once
+
+#include "core/table.h"
+
+namespace boxkernels {
+
+enum class Loss : int32_t { kNce, kSoftmax };
+
+struct Objective {
+  Loss loss;
+  int64_t candidates;  // in each row: the positive, then the negatives
+  double negative_weight;
+};
+
+struct LossProblem {
+  Objective objective;
+  Dtype precision;
+  int64_t rows;
+  int64_t dims;
+  // In the backward pass a sink is the table's gradient, already zero; or, if `sparse`, that of
+  // each index in turn, to be overwritten.
+  Table queries;
+  Table items;
+  bool sparse;
+  const int64_t* query_ids;  // [rows]
+  const int64_t* item_ids;   // [rows, candidates]
+  TemperatureArguments temperatures;
+
+  void* losses;                // [rows]; null in the backward pass
+  void* slopes;                // [rows, candidates]: d loss / d ln(score); written, then read
+  const void* upstream;        // [rows]; null in the forward pass
+  void* temperature_gradient;  // [2, D], or null
+};
+
+// A contiguous table that the trainer updates in place.
+struct TrainedTable {
+  void* boxes;    // [rows, 2, D]
+  void* moments;  // [rows, 2, 2, D]: Adam's first, then its second; null if the table is frozen
+  int64_t rows;
+};
+
+// Some consecutive steps of an epoch.
+struct TrainingProblem {
+  Objective objective;
+  Dtype precision;
+  int64_t dims;
+  TrainedTable queries;
+  TrainedTable items;  // either the same table as `queries`, or apart from it
+  TemperatureArguments temperatures;
+  double beta1;
+  double beta2;
+  double epsilon;
+
+  int64_t pairs;
+  const int64_t* query_ids;  // [pairs]
+  const int64_t* item_ids;   // [pairs]
+  const void* weights;       // [pairs], or null
+  uint64_t key;              // of this epoch's order and negatives; see core/sampling.h
+  int64_t batch_size;
+
+  int64_t first_step;
+  int64_t end_step;
+  // Both over the whole epoch's steps. A step size is the learning rate with Adam's bias
+  // correction.
+  const double* step_sizes;
+  // The weighted sum of a step's row losses. If it is NaN, that step and all after it are skipped.
+  double* step_losses;
+
+  BK_INLINE bool one_table() const { return queries.boxes == items.boxes; }
+  BK_INLINE int64_t rows_in(int64_t step) const {
+    const int64_t left = pairs - step * batch_size;
+    return left < batch_size ? left : batch_size;
+  }
+};
+
+}  // namespace boxkernels

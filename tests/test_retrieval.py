@@ -1,0 +1,233 @@
+import math
+
+import pytest
+import torch
+from support import (
+    HARD,
+    QUERIES,
+    SOFT,
+    assert_log_close,
+    intervals,
+    leaf_count,
+    random_boxes,
+    random_formula,
+    using_threads,
+)
+
+import boxkernels as bk
+from boxkernels import Box
+
+REGIMES = {
+    "mild": {"intersection_temp": 0.02, "volume_temp": 2.0},
+    "soft": SOFT | {"gumbel_shift": True},
+    "cold": {"intersection_temp": 1e-3, "volume_temp": 1e-2},
+    "hard": HARD,
+    "lopsided": {"intersection_temp": 0.5, "volume_temp": 1e-3},
+}
+FORMULAS = QUERIES | {"empty": lambda a: a & ~a, "everything": lambda a: a | ~a}
+
+
+def scattered(*batch, dims, side, device):
+    """On a coarse grid, so that scores tie, and spread out, so that most items can be skipped."""
+    centres = torch.randn(*batch, 1, dims) * torch.rand(*batch, 1, 1) / 2
+    boxes = centres + side * (torch.rand(*batch, 1, dims) - 0.1) * torch.tensor([[-1.0], [1.0]])
+    return ((boxes * 16).round() / 16).to(device)
+
+
+def make_search(formula, device, queries=3, items=150, dims=11, leaves=None):
+    catalogue = scattered(items, dims=dims, side=0.3, device=device)
+    catalogue[items // 2 :: 3] = catalogue[: len(catalogue[items // 2 :: 3])].clone()
+    boxes = [
+        scattered(queries, dims=dims, side=2.0, device=device)
+        for _ in range(leaves or leaf_count(formula))
+    ]
+    return formula(*map(Box, boxes)), catalogue
+
+
+def all_scores(query, items, **options):
+    """Every item's score as the search computes it, checked against `log_score`."""
+    scores, indices = bk.topk(query, items, len(items), **options)
+    in_order = torch.empty_like(scores).scatter_(-1, indices, scores)
+    expected = bk.log_score(query, items[:, None], **options).T
+    torch.testing.assert_close(in_order.exp(), expected.exp(), rtol=1e-4, atol=1e-5, equal_nan=True)
+    return in_order
+
+
+def assert_is_a_sort(found, scores, excluded, k):
+    for row, (row_scores, row_excluded) in enumerate(zip(scores, excluded, strict=True)):
+        order = row_scores.sort(descending=True, stable=True).indices
+        best = order[~row_excluded[order]][:k]
+        assert found.indices[row].tolist() == best.tolist() + [-1] * (k - len(best))
+        padding = row_scores.new_full((k - len(best),), -math.inf)
+        torch.testing.assert_close(
+            found.log_scores[row],
+            torch.cat([row_scores[best], padding]),
+            rtol=0,
+            atol=0,
+            equal_nan=True,
+        )
+
+
+def assert_search_is_exact(query, items, ks, **options):
+    scores, catalogue = all_scores(query, items, **options), bk.Catalogue(items, **options)
+    excluded = (torch.rand(scores.shape) < 0.2).to(items.device)
+    for k in ks:
+        assert_is_a_sort(bk.topk(query, catalogue, k, exclude=excluded), scores, excluded, k)
+
+    # From the best item to the worst.
+    places = torch.linspace(0, len(items) - 1, len(scores)).long().to(items.device)
+    targets = scores.argsort(descending=True).gather(1, places[:, None])
+    ordered = scores.nan_to_num(math.inf, neginf=-math.inf)
+    rivals = (ordered >= ordered.gather(1, targets)) & ~excluded
+    expected = rivals.scatter(1, targets, True).sum(1)
+    assert bk.rank(query, catalogue, targets[:, 0], exclude=excluded).tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize("regime", REGIMES)
+@pytest.mark.parametrize("kind", FORMULAS)
+def test_against_a_full_sort(device, kind, regime):
+    query, items = make_search(FORMULAS[kind], device)
+    options = REGIMES[regime]
+    if regime == "lopsided":  # Computed in float64, where scores differ that float32 would tie.
+        items = items.double()
+    assert_search_is_exact(query, items, [1, 7, 160], **options)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_random_queries_on_a_common_factor(device, seed):
+    formula = lambda user, *others: user & random_formula(seed)(*others)  # noqa: E731
+    query, items = make_search(formula, device, dims=2, leaves=5)
+    assert_search_is_exact(query, items, [5], intersection_temp=0.3, volume_temp=0.05)
+
+
+@pytest.mark.parametrize("dims", [1, 8, 33, 130])
+@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])
+def test_dtypes_strides_and_temperatures_by_dimension(device, dims, dtype):
+    query, items = make_search(QUERIES["difference"], device, items=70, dims=dims)
+    strided = items.to(dtype).permute(2, 1, 0).contiguous().permute(2, 1, 0)
+    nu = (torch.rand(dims) + 0.5).to(device)
+    assert_search_is_exact(query, strided, [4], intersection_temp=0.05, volume_temp=nu)
+
+
+@pytest.mark.parametrize("kind", ["box", "difference"])
+def test_the_order_is_that_of_log_score(device, kind):
+    query, items = make_search(QUERIES[kind], device, queries=9)
+    scores = bk.log_score(query, items[:, None], **SOFT).T
+    found, expected = bk.topk(query, items, 10, **SOFT), scores.sort(descending=True, stable=True)
+    assert_log_close(found.log_scores, expected.values[:, :10], 1e-6)
+    assert found.indices.tolist() == expected.indices[:, :10].tolist()
+
+
+def test_a_union_that_overshoots_its_common_factor(device):
+    boxes = torch.randn(4, 6, 2, 1).to(device) + torch.tensor([[-1.0], [1.0]], device=device)
+    user, a, b, c = map(Box, boxes)
+    items, options = (
+        torch.randn(200, 2, 1).to(device),
+        {"intersection_temp": 1.0, "volume_temp": 0.5},
+    )
+    assert_search_is_exact(user & (a | b | c), items, [3], **options)
+
+
+@pytest.mark.parametrize("where", ["item", "query", "negated"])
+def test_nan_is_never_hidden(device, where):
+    query, items = make_search(QUERIES["difference"], device, dims=20)
+    holder = {"item": items[140], "query": query.leaves[0][1], "negated": query.leaves[1][1]}
+    holder[where][0, 19] = math.nan
+    assert bk.topk(query, bk.Catalogue(items, **SOFT), 1).log_scores[1].isnan().all()
+    assert_search_is_exact(query, items, [5], **SOFT)
+
+
+@pytest.mark.parametrize("queries", [1, 40])
+def test_a_catalogue_split_among_threads(instruction_set, queries):
+    query, items = make_search(QUERIES["difference"], "cpu", queries, items=30_000, dims=9)
+    with using_threads(3):
+        assert_search_is_exact(query, items, [10], **REGIMES["mild"])
+
+
+def padded_indices(mask):
+    return torch.where(mask, torch.arange(mask.shape[-1], device=mask.device), -1).flip(-1)
+
+
+@pytest.mark.filterwarnings("ignore:Sparse CSR tensor support is in beta")
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda own, shared: [own, shared],
+        lambda own, shared: [padded_indices(own), padded_indices(shared).int()],
+        lambda own, shared: (own.to_sparse_csr(), shared[None]),
+        lambda own, shared: [own.to_sparse(), padded_indices(shared.expand_as(own))],
+        lambda own, shared: (own | shared).T.contiguous().T,
+    ],
+)
+def test_every_form_of_exclude(device, form):
+    query, items = make_search(QUERIES["box"], device, items=40)
+    own, shared = (torch.rand(3, 40) < 0.5).to(device), (torch.rand(40) < 0.5).to(device)
+    own[2] = True
+    found = bk.topk(query, items, 12, exclude=form(own, shared), **SOFT)
+    assert_is_a_sort(found, all_scores(query, items, **SOFT), own | shared, 12)
+
+
+def test_leaves_and_targets_broadcast(device):
+    users, tags, items = (
+        random_boxes(*shape, dims=4, device=device) for shape in [(3, 1), (2,), (20,)]
+    )
+    query = Box(users) - Box(tags)
+    found = bk.topk(query, items, 5, **SOFT)
+    assert found.indices.shape == (3, 2, 5)
+    single = bk.topk(Box(users[2, 0]) - Box(tags[1]), items, 5, **SOFT)
+    assert single.indices.tolist() == found.indices[2, 1].tolist()
+    ranks = bk.rank(query, items, found.indices.permute(2, 0, 1), **SOFT)
+    assert torch.equal(ranks.cpu(), torch.arange(1, 6)[:, None, None].expand(5, 3, 2))
+
+
+def test_ties(device):
+    query, item = intervals((0, 1), (0.25, 0.5), dims=3, device=device)
+    items = item.repeat(70, 1, 1)
+    assert bk.topk(query, bk.Catalogue(items), 3).indices.tolist() == [0, 1, 2]
+    assert bk.rank(query, items, torch.tensor(0, device=device)) == 70
+
+
+def test_a_catalogue_is_a_snapshot(device):
+    query, items = make_search(QUERIES["box"], device)
+    nu = torch.tensor(0.5, device=device)
+    catalogue = bk.Catalogue(items, volume_temp=nu)
+    before = bk.topk(query, catalogue, 5)
+    items.neg_()
+    nu.mul_(2)
+    torch.testing.assert_close(bk.topk(query, catalogue, 5), before, rtol=0, atol=0)
+
+
+def test_nothing_to_find(device):
+    query, items = random_boxes(9, dims=3, device=device), random_boxes(4, dims=3, device=device)
+    assert bk.topk(query, items[:0], 2).indices.tolist() == [[-1, -1]] * 9
+    assert bk.topk(query[:0], items, 2).indices.shape == (0, 2)
+    assert bk.topk(query, items, 0).indices.shape == (9, 0)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda query, items: bk.topk(query, items, -1), "k must"),
+        (lambda query, items: bk.topk(query, items[0], 1), "items must"),
+        (lambda query, items: bk.topk(query[..., :2], items, 1), "D = 2"),
+        (lambda query, items: bk.topk(query, items, 1, exclude=[1, 2]), "exclude must"),
+        (
+            lambda query, items: bk.topk(query, items, 1, exclude=torch.tensor([4])),
+            r"exclude\[0\] is 4",
+        ),
+        (
+            lambda query, items: bk.topk(query, items, 1, exclude=torch.ones(3, dtype=bool)),
+            "4 columns",
+        ),
+        (
+            lambda query, items: bk.topk(query, items, 1, exclude=torch.zeros(3, 1, dtype=int)),
+            "exclude",
+        ),
+        (lambda query, items: bk.topk(query, bk.Catalogue(items), 1, volume_temp=2.0), "Catalogue"),
+        (lambda query, items: bk.rank(query, items, torch.tensor([0, 4])), r"targets\[1\] is 4"),
+        (lambda query, items: bk.rank(query, items, torch.tensor([0, 1, 2])), "targets"),
+    ],
+)
+def test_bad_arguments_are_named(call, message):
+    with pytest.raises((TypeError, ValueError, IndexError), match=message):
+        call(random_boxes(2, dims=3), random_boxes(4, dims=3))
