@@ -11,7 +11,8 @@ from interactions import Interactions, add_data_option, load_interactions
 from models import (
     BOX_DIM,
     FACTOR_DIM,
-    BoxModel,
+    FusedLossModel,
+    LookupModel,
     MatrixFactorisation,
     box_embeddings_log_score,
     nce_over,
@@ -20,7 +21,15 @@ from options import common_parser
 from reporting import format_seconds, print_table, save_results
 from timing import Timer, Timing
 from tqdm import tqdm
-from training import NEGATIVES, ModelFactory, Training, batches, loss_and_gradients, pytorch_loops
+from training import (
+    NEGATIVES,
+    ModelFactory,
+    Training,
+    batches,
+    fused_trainer,
+    loss_and_gradients,
+    pytorch_loops,
+)
 
 import boxkernels as bk
 from boxkernels import reference
@@ -42,13 +51,14 @@ class EpochTime:
 
 def box_models(options: argparse.Namespace) -> dict[str, ModelFactory]:
     """Implementations of one loss, by name. The names of ours begin with "boxkernels"."""
-    models: dict[str, ModelFactory] = {EAGER: partial(BoxModel, nce_over(reference.log_score))}
+    models: dict[str, ModelFactory] = {EAGER: partial(LookupModel, nce_over(reference.log_score))}
     if not options.skip_baselines:
         if importlib.util.find_spec("box_embeddings"):
-            models["box-embeddings"] = partial(BoxModel, nce_over(box_embeddings_log_score))
+            models["box-embeddings"] = partial(LookupModel, nce_over(box_embeddings_log_score))
         compiled = compile_afresh(nce_over(reference.log_score), quick=options.quick)
-        models[COMPILED] = partial(BoxModel, compiled)
-    models["boxkernels loop"] = partial(BoxModel, nce_over(bk.log_score))
+        models[COMPILED] = partial(LookupModel, compiled)
+    models["boxkernels loop"] = partial(LookupModel, nce_over(bk.log_score))
+    models["boxkernels nce_loss"] = FusedLossModel
     return models
 
 
@@ -57,7 +67,8 @@ def methods(
 ) -> dict[str, list[Training]]:
     """The table's columns, each with the ways to train of which the fastest counts."""
     looped: dict[str, ModelFactory] = {FACTORISATION: MatrixFactorisation, **models}
-    return {name: pytorch_loops(model, data, batch_size) for name, model in looped.items()}
+    loops = {name: pytorch_loops(model, data, batch_size) for name, model in looped.items()}
+    return loops | {"boxkernels Trainer": [fused_trainer(data, batch_size)]}
 
 
 def is_ours(method: str) -> bool:
@@ -84,23 +95,23 @@ def print_times(results: dict[int, dict[str, list[EpochTime]]], device: torch.de
             for batch_size, times in results.items()
         ],
         "\\* Extrapolated from timed steps, leaving out the shuffle. "
-        "Each PyTorch loop has the faster of its two optimisers.",
+        "Each PyTorch loop has the faster of its two optimisers. The Trainer runs whole epochs.",
     )
 
 
 def print_speed_ups(results: dict[int, dict[str, list[EpochTime]]]) -> None:
-    print_table(
-        "Speed-up",
-        [
-            {"Batch size": batch_size}
-            | {
-                f"{name} over {other}": f"{times[other][0].seconds / times[name][0].seconds:.2f}×"
-                for name in filter(is_ours, times)
-                for other in (COMPILED, FACTORISATION)
-            }
-            for batch_size, times in results.items()
-        ],
-    )
+    for other in (COMPILED, FACTORISATION):
+        print_table(
+            f"Speed-up over {other}",
+            [
+                {"Batch size": batch_size}
+                | {
+                    name: f"{times[other][0].seconds / times[name][0].seconds:.2f}×"
+                    for name in filter(is_ours, times)
+                }
+                for batch_size, times in results.items()
+            ],
+        )
 
 
 def main() -> None:

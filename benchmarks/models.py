@@ -4,6 +4,7 @@ A row of candidates is the user's item followed by K sampled negatives.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from interactions import Interactions
@@ -13,7 +14,7 @@ from torch.nn.functional import logsigmoid
 import boxkernels as bk
 
 BOX_DIM, FACTOR_DIM = 64, 128
-INTERSECTION_TEMP, VOLUME_TEMP = 2.0, 100.0
+TEMPERATURES: dict[str, Any] = {"intersection_temp": 2.0, "volume_temp": 100.0}
 
 # From the boxes of users [B, 1, 2, D] and candidates [B, 1 + K, 2, D].
 BoxLoss = Callable[[Tensor, Tensor], Tensor]
@@ -23,9 +24,7 @@ def nce_over(log_score: Callable[..., Tensor]) -> BoxLoss:
     """The paper's loss: -log p for the positive, plus the mean of -log(1 - p) for the negatives."""
 
     def loss(users: Tensor, candidates: Tensor) -> Tensor:
-        log_p = log_score(
-            users, candidates, intersection_temp=INTERSECTION_TEMP, volume_temp=VOLUME_TEMP
-        )
+        log_p = log_score(users, candidates, **TEMPERATURES)
         log_not_p = torch.log(-torch.expm1(log_p[:, 1:].clamp(max=-1e-7)))
         return -(log_p[:, 0].mean() + log_not_p.mean())
 
@@ -49,22 +48,44 @@ class Model(nn.Module):
     learning_rate: float
 
 
+def starting_boxes(data: Interactions) -> list[Tensor]:
+    """The users' and the items', the same on every call."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        tables = [
+            bk.nn.BoxEmbedding(rows, BOX_DIM, scale=1.0)
+            for rows in (data.num_users, data.num_items)
+        ]
+    return [table.weight.detach().to(data.users.device) for table in tables]
+
+
 class BoxModel(Model):
     learning_rate = 0.1
 
-    def __init__(self, loss: BoxLoss, data: Interactions, sparse: bool) -> None:
+    def __init__(self, data: Interactions, sparse: bool) -> None:
         super().__init__()
-        self.loss = loss
         self.users = bk.nn.BoxEmbedding(data.num_users, BOX_DIM, sparse=sparse)
         self.items = bk.nn.BoxEmbedding(data.num_items, BOX_DIM, sparse=sparse)
-        generator = torch.Generator().manual_seed(0)
-        with torch.no_grad():
-            for table in self.parameters():
-                lower = 0.9 * torch.rand(len(table), BOX_DIM, generator=generator)
-                table.copy_(torch.stack([lower, lower + 0.1], dim=1))
+        self.users.weight.data, self.items.weight.data = starting_boxes(data)
+
+
+class LookupModel(BoxModel):
+    """Looks the boxes up, then scores them."""
+
+    def __init__(self, loss: BoxLoss, data: Interactions, sparse: bool) -> None:
+        super().__init__(data, sparse)
+        self.loss = loss
 
     def forward(self, users: Tensor, candidates: Tensor) -> Tensor:
         return self.loss(self.users(users[:, None]), self.items(candidates))
+
+
+class FusedLossModel(BoxModel):
+    def forward(self, users: Tensor, candidates: Tensor) -> Tensor:
+        tables, sparse = (self.users.weight, self.items.weight), self.items.sparse
+        return bk.nce_loss(
+            *tables, users, candidates[:, 0], candidates[:, 1:], sparse=sparse, **TEMPERATURES
+        )
 
 
 class MatrixFactorisation(Model):

@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 from baselines import COMPILED
 from score_cases import Case, prepare
+from timing import Work
 
 
 def extra_bytes(contender: str, case: Case, device: torch.device, quick: bool) -> int:
@@ -28,6 +29,10 @@ def _measure(contender: str, case: Case, device: torch.device, quick: bool) -> i
         # A small warm-up loads the code without hiding a workspace kept between calls.
         small = dataclasses.replace(case, query=(8, 1), item=(1, 64))
         prepare(contender, small, device, quick=quick)()
+    return peak_growth(call, device)
+
+
+def peak_growth(call: Work, device: torch.device) -> int:
     _reset_peak(device)
     before = _peak(device)
     call()

@@ -2,13 +2,16 @@
 
 import itertools
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from interactions import Interactions
-from models import Model
+from models import TEMPERATURES, BoxModel, Model, starting_boxes
 from timing import Work
 from torch import Tensor
+
+import boxkernels as bk
 
 NEGATIVES = 5
 
@@ -55,6 +58,16 @@ def pytorch_loops(make_model: ModelFactory, data: Interactions, batch_size: int)
         return Training("SparseAdam" if sparse else "fused Adam", step, len(data) / batch_size)
 
     return [loop(sparse=False), loop(sparse=True)]
+
+
+def fused_trainer(data: Interactions, batch_size: int) -> Training:
+    users, items = starting_boxes(data)
+    trainer = bk.Trainer(users, items, **TEMPERATURES)
+    epoch = partial(
+        trainer.epoch, data.users, data.items,
+        negatives=NEGATIVES, batch_size=batch_size, learning_rate=BoxModel.learning_rate,
+    )  # fmt: skip
+    return Training("SparseAdam's rule", epoch)
 
 
 def loss_and_gradients(

@@ -90,10 +90,8 @@ def _through_operator(
         )
     refuse_forward_mode((*boxes, tau, nu))
     operator = _ops.OPERATORS[operation.value]
-    values: Tensor
-    values, _ = operator(
-        list(boxes), expression, _ops.as_tensor(tau), _ops.as_tensor(nu), gumbel_shift
-    )
+    temperatures = _ops.as_tensor(tau), _ops.as_tensor(nu)
+    values: Tensor = operator(list(boxes), expression, *temperatures, gumbel_shift)[0]
     return values
 
 
@@ -135,4 +133,4 @@ class _Direct(torch.autograd.Function):
 
 
 # Function.apply only adds support for torch.func, which `is_direct` has ruled out.
-_apply = super(torch.autograd.Function, _Direct).apply  # type: ignore[attr-defined]
+_apply = super(torch.autograd.Function, _Direct).apply

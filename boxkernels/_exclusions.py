@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -10,7 +9,7 @@ from torch import Tensor
 
 from boxkernels._indices import check_index_range, check_index_tensor
 
-Exclude = Tensor | Sequence[Tensor] | None
+Exclude = Tensor | list[Tensor] | tuple[Tensor, ...] | None
 
 
 class Exclusions(NamedTuple):
@@ -71,7 +70,7 @@ def _check_part(part: Tensor, batch: tuple[int, ...], items: Tensor) -> None:
 
 
 def _sparse_keys(matrix: Tensor, size: int) -> Tensor:
-    rows, columns = matrix.to_sparse_coo()._indices()
+    rows, columns = matrix.to_sparse_coo()._indices().unbind()
     check_index_range("exclude", columns, size)
     return rows * size + columns
 

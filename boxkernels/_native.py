@@ -10,7 +10,13 @@ from typing import Any
 
 import torch
 
-from boxkernels import _cpu as cpu
+try:
+    import boxkernels._cpu as cpu
+except ModuleNotFoundError as error:
+    raise ImportError(
+        f"{os.path.dirname(__file__)} holds boxkernels' source, not a build. Run Python from "
+        "another folder, or install this one with `pip install --editable .`"
+    ) from error
 
 __all__ = ["build_info", "cpu", "kernels"]
 
@@ -34,7 +40,7 @@ def build_info() -> dict[str, Any]:
     """What was built and is in use.
 
     Returns:
-        "cpu": the instruction set in use: "avx512", "avx2", "neon" or "baseline".
+        "cpu": the instruction set in use: "avx512", "avx2" or "baseline" (SSE2, or NEON on Arm).
         "cuda": the architectures built, such as "sm_90" and "compute_120" (PTX); empty if none.
     """
     return {"cpu": cpu.instruction_set(), "cuda": _cuda().architectures() if _has_cuda() else []}

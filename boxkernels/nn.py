@@ -83,7 +83,7 @@ class BoxEmbedding(torch.nn.Module):
 def _lookup(table: Tensor, indices: Tensor, sparse: bool) -> Tensor:
     if sparse:
         return _SparseLookup.apply(table, indices)  # type: ignore[no-any-return]
-    return functional.embedding(indices, table.flatten(1)).unflatten(-1, table.shape[1:])
+    return functional.embedding(indices, table.flatten(1)).view(*indices.shape, *table.shape[1:])
 
 
 class _SparseLookup(torch.autograd.Function):

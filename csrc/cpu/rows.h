@@ -59,8 +59,8 @@ struct Rows {
   }
 
   BK_INLINE Dim zero_padding(Block at, const Dim& x) const {
-    const auto lane = Dim::repeat(cycle<T, kWidth<T>>([](int i) { return T(i); }).part[0]);
-    return select(lane < T(at.count), x, Dim(0));
+    const auto position = Dim::repeat(cycle<T, kWidth<T>>([](int i) { return T(i); }).part[0]);
+    return select(position < T(at.count), x, Dim(0));
   }
 
   BK_INLINE Pair sum(const Dim& x) const { return sum_each(x); }

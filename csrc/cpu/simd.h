@@ -31,6 +31,16 @@ struct Repeat {
   }
 };
 
+// Lane i, counting through the registers.
+template <class V>
+BK_INLINE typename V::Scalar& lane(V& lanes, int i) {
+  return reinterpret_cast<typename V::Scalar*>(lanes.part)[i];
+}
+template <class V>
+BK_INLINE typename V::Scalar lane(const V& lanes, int i) {
+  return reinterpret_cast<const typename V::Scalar*>(lanes.part)[i];
+}
+
 template <class T>
 BK_INLINE constexpr T smaller(T a, T b) {
   return a < b ? a : b;

@@ -41,9 +41,8 @@ class TemperatureTable {
   template <class V>
   BK_INLINE Temperatures<V> dimension(int64_t dim) const {
     const uint64_t index = dim & dim_mask_;
-    return blocks_[index / kWidth<T>].map([&](const auto& field) BK_INLINE_LAMBDA {
-      return V(reinterpret_cast<const T*>(field.part)[index % kWidth<T>]);
-    });
+    return blocks_[index / kWidth<T>].map(
+        [&](const auto& field) BK_INLINE_LAMBDA { return V(lane(field, index % kWidth<T>)); });
   }
 
  private:
