@@ -49,6 +49,27 @@ def test_range_on_wild_boxes(device, kind, tau, nu):
     torch.testing.assert_close(score, log_score.exp(), rtol=1e-5, atol=atol)
 
 
+@pytest.mark.parametrize(("tau", "nu"), [(0.01, 0.0), (0.01, 1e-5), (1e-5, 1e-5)])
+def test_a_tiny_item_too_deep_inside_a_negation_to_measure(device, tau, nu):
+    boxes = intervals((-5, 5), (0, 1e-4), device=device)
+    options = {"intersection_temp": learned(tau, device), "volume_temp": learned(nu, device)}
+    value, gradients = differentiate(bk.log_score, QUERIES["negation"], boxes, **options)
+    assert -100 < value < -69
+    assert flatten(gradients).isfinite().all()
+
+
+@pytest.mark.parametrize("kind", QUERIES)
+@pytest.mark.parametrize(("tau", "nu"), [(0.1, 0.0), (0.0, 0.1), (1e-5, 1e-5), (100.0, 1.0)])
+def test_no_nan_from_the_ends_of_float32(device, kind, tau, nu):
+    sizes = torch.tensor([0, 1e-42, 1e-30, 1, 1e10, 1e25, 3.4e38])
+    shape = (leaf_count(QUERIES[kind]) + 1, 64, 2, 3)
+    boxes = torch.cat([sizes, -sizes])[torch.randint(14, shape)].to(device)
+    value, gradients = differentiate(
+        bk.log_score, QUERIES[kind], boxes, intersection_temp=tau, volume_temp=nu
+    )
+    assert not flatten([value, *gradients]).isnan().any()
+
+
 def test_contained_items_never_score_above_one(device):
     items = random_boxes(50, dims=17, device=device)
     queries = items * torch.linspace(1, 10, 50, device=device)[:, None, None]

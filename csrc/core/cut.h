@@ -79,6 +79,8 @@ struct Edge {
   // The derivatives of the new soft corner with respect to the old ones. A tie is shared.
   BK_INLINE V minor_share() const { return minor * reciprocal(growth + 1); }
   BK_INLINE V major_share() const { return major * reciprocal(growth + 1); }
+  BK_INLINE V body_share() const { return select(reaches(), minor_share(), major_share()); }
+  BK_INLINE V blade_share() const { return select(reaches(), major_share(), minor_share()); }
 
   // Its inward derivative with respect to τ, which is the entropy of the shares.
   BK_INLINE V entropy() const {
@@ -153,17 +155,22 @@ struct Cut {
   BK_INLINE CutGradient<V> gradient(const V& weight, const Slopes<V>& slopes,
                                     const Later&... later) const {
     const V per_length = saturate(weight * temperatures.side_scale);
-    const V before = per_length * slopes.before, gain = per_length * slopes.gain;
-    // In terms of outward movement. Each form is free of cancellation where it is used.
-    const auto share = [&](const Edge<V>& edge, const auto&... passed) BK_INLINE_LAMBDA {
-      const V total = ((per_length * slopes.after) + ... + passed);
-      const V minor = total * edge.minor_share();
-      return CornerGradient<V>{
-          select(edge.reaches(), minor - before, (gain + ... + passed) - minor),
-          select(edge.reaches(), total * edge.major_share(), minor)};
+    // The weight comes last, since it may be enormous exactly where the rest is 0.
+    const auto share = [&](const Edge<V>& edge, const V& scale,
+                           const auto&... passed) BK_INLINE_LAMBDA {
+      const V minor = slopes.after * edge.minor_share();
+      // Each form is free of cancellation where it is used.
+      CornerGradient<V> part{
+          scale * select(edge.reaches(), minor - slopes.before, slopes.gain - minor),
+          scale * select(edge.reaches(), slopes.after * edge.major_share(), minor)};
+      ((part = {mul_add(passed, edge.body_share(), part.body),
+                mul_add(passed, edge.blade_share(), part.blade)}),
+       ...);
+      return part;
     };
-    CornerGradient<V> low = share(lo, -later.lo...), high = share(hi, later.hi...);
-    return {{-low.body, high.body}, {-low.blade, high.blade}};
+    CornerGradient<V> low = share(lo, -per_length, later.lo...),
+                      high = share(hi, per_length, later.hi...);
+    return {{low.body, high.body}, {low.blade, high.blade}};
   }
 
   // The same for the temperatures, with the soft corners of the body and the blade held fixed.
@@ -172,9 +179,9 @@ struct Cut {
                                                         const V& shift_per_tau,
                                                         const Later&... later) const {
     const V per_length = saturate(weight * temperatures.side_scale);
-    const V after = per_length * slopes.after;
-    return {-((after - ... - later.lo) * lo.entropy() + (after + ... + later.hi) * hi.entropy() +
-              per_length * (shift_per_tau * slopes.gain)),
+    const V low = lo.entropy(), high = hi.entropy();
+    const V own = -per_length * mul_add(slopes.after, low + high, shift_per_tau * slopes.gain);
+    return {(own + ... + (later.lo * low - later.hi * high)),
             weight * (ratio.temperature_slope(slopes, exact()) * temperatures.inverse_nu())};
   }
 };

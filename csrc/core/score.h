@@ -5,12 +5,14 @@
 
 namespace boxkernels::BK_TARGET {
 
+// What a vanishing factor of a soft score counts as. It is the same in both precisions, because
+// float64 arithmetic may keep it, or its reciprocal, in float32 for the backward pass.
+inline constexpr double kLeastFactor = 0x1p-120;
+
 // 1 - p, given log2 p.
 template <class P>
 struct Complement {
-  using Limits = LimitsOf<P>;
-
-  P log2;   // finite: a complement that underflows counts as kTiny
+  P log2;   // finite: at least that of kLeastFactor
   P slope;  // d ln(1 - p) / d ln p
   typename P::Mask vanishes;
 
@@ -18,7 +20,7 @@ struct Complement {
     const Power<P> p = power_of_two(log2_p);
     const auto large = log2_p > P(-1);
     const P base = select(large, P(0), P(1));
-    const P rest = select(large, at_least(-p.minus_one, Limits::kTiny), -p.value);
+    const P rest = select(large, at_least(-p.minus_one, P(kLeastFactor)), -p.value);
     log2 = log2_of_sum(base, rest);
     slope = -p.value / (base + rest);
     vanishes = log2_p >= P(0);
@@ -83,7 +85,7 @@ BK_INLINE Score<typename Pairs::Pair> score(const Pairs& pairs, const Query& que
     saved = factors.extra;
   } else {
     const SignedSum<P> terms(pairs, query);
-    const P least = log && !pairs.is_hard() ? log2_of(P(LimitsOf<P>::kTiny)) : never;
+    const P least = log && !pairs.is_hard() ? log2_of(P(kLeastFactor)) : never;
     const P factor =
         select(terms.vanishes(), select(terms.empty(), never, least), log2_of(terms.sum));
     log2 = at_most(terms.log2_common + (terms.peak + factor), P(0));
