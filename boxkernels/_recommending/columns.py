@@ -1,0 +1,41 @@
+"""Take a column of ids from a DataFrame."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from boxkernels._recommending.ids import Id, Ids, Positions, abridge, as_id
+
+
+@dataclass(frozen=True)
+class IdColumn:
+    distinct: list[Id]
+    codes: Positions  # [rows], into `distinct`
+
+    @classmethod
+    def read(cls, table: pd.DataFrame, table_name: str, name: str, kind: str) -> "IdColumn":
+        if not isinstance(table, pd.DataFrame):
+            raise TypeError(f"{table_name} must be a DataFrame, got {type(table).__name__}")
+        columns = table.columns.tolist()
+        if columns.count(name) != 1:
+            raise ValueError(
+                f"{table_name} needs exactly one column {name!r}, and has {abridge(columns)}; "
+                f"pass {kind}_column= to use another name"
+            )
+        codes, uniques = pd.factorize(table[name])
+        values = uniques.tolist()
+        blank = [isinstance(value, str) and not value.strip() for value in values]
+        missing = np.array([*blank, True])[codes]  # A null has the code -1.
+        if missing.any():
+            raise ValueError(
+                f"{table_name} has no {name!r} at index {abridge(table.index[missing].tolist())}; "
+                "fill in or drop those rows"
+            )
+        if uniques.dtype in (np.float16, np.float32):
+            raise TypeError(f"{table_name}[{name!r}] is {uniques.dtype}, which rounds large ids")
+        return cls([as_id(value, kind) for value in values], codes.astype(np.int64, copy=False))
+
+    def positions(self, ids: Ids) -> Positions:
+        """Each row's position among `ids`, or -1."""
+        return ids.find(self.distinct)[self.codes]

@@ -1,0 +1,102 @@
+"""The user's own ids, and the row numbers that stand for them."""
+
+import difflib
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+Id = str | int
+OneOrMany = Id | Iterable[Id]
+Positions = NDArray[np.int64]
+
+_LISTED = 5
+_MOST_TO_SEARCH = 20_000  # Beyond this, a suggestion would hold up the error.
+
+
+class UnknownIdError(ValueError):
+    """A user, item or attribute that the model was not fitted on."""
+
+
+class Ids:
+    """Distinct ids, numbered from 0. `kind` is what messages call one of them."""
+
+    def __init__(self, kind: str, ids: Sequence[Id]) -> None:
+        self.kind = kind
+        self._positions = {id_: position for position, id_ in enumerate(ids)}
+        if len(self._positions) != len(ids) or not set(map(type, ids)) <= {str, int}:
+            raise ValueError(f"{kind} ids must be distinct strings or integers")
+        self.index: pd.Index[Any] = pd.Index(ids, name=kind)
+
+    @classmethod
+    def collect(cls, kind: str, ids: Iterable[Id]) -> "Ids":
+        """Number ids in an order that depends neither on their rows nor on 7 being read as "7"."""
+        return cls(kind, sorted(set(ids), key=lambda id_: (len(str(id_)), str(id_), repr(id_))))
+
+    def __len__(self) -> int:
+        return len(self._positions)
+
+    def tolist(self) -> list[Id]:
+        return list(self._positions)
+
+    def find(self, ids: Sequence[Id]) -> Positions:
+        """Positions, with -1 for an unknown id."""
+        return np.array([self._positions.get(id_, -1) for id_ in ids], dtype=np.int64)
+
+    def positions(self, ids: OneOrMany) -> Positions:
+        """Positions of ids that must all be known."""
+        several = isinstance(ids, Iterable) and not isinstance(ids, (str, bytes))
+        values: list[Any] = list(ids) if several else [ids]  # type: ignore[arg-type]
+        checked = [as_id(value, self.kind) for value in values]
+        found = self.find(checked)
+        if (found < 0).any():
+            unknown = list(dict.fromkeys(checked[at] for at in np.flatnonzero(found < 0)))
+            raise UnknownIdError(
+                f"unknown {self.kind} {abridge(unknown)}{self._suggestion(unknown[0])}"
+            )
+        return found
+
+    def from_text(self, texts: Iterable[str]) -> list[Id]:
+        """The ids that are typed this way, for places where everything is text."""
+        return [text if text in self._positions else self._typed.get(text, text) for text in texts]
+
+    @functools.cached_property
+    def _typed(self) -> dict[str, Id]:
+        return {str(id_): id_ for id_ in self._positions}
+
+    def _suggestion(self, unknown: Id) -> str:
+        if not self._positions:
+            return f"; the model was fitted without {self.kind}s"
+        if str(unknown) in self._typed:
+            return f"; did you mean {self._typed[str(unknown)]!r}? A number and a string differ"
+        if not isinstance(unknown, str) or len(self) > _MOST_TO_SEARCH:
+            return ""
+        folded = {text.casefold(): id_ for text, id_ in self._typed.items()}
+        wanted = unknown.casefold()
+        nearest = difflib.get_close_matches(wanted, folded) or [
+            name for name in folded if wanted in name
+        ]
+        names = " or ".join(repr(folded[name]) for name in nearest[:3])
+        return f"; did you mean {names}?" if names else ""
+
+
+def as_id(value: object, kind: str) -> Id:
+    if isinstance(value, str):
+        return str(value)
+    if isinstance(value, (int, np.integer)) and not isinstance(value, bool):
+        return int(value)
+    # pandas turns integers into floats beside a gap, and leaves them so when the gap is dropped.
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+        return int(value)
+    raise TypeError(
+        f"{kind} ids must be strings or integers, got {value!r} ({type(value).__name__})"
+    )
+
+
+def abridge(values: Sequence[object]) -> str:
+    """The first few values, for a message."""
+    rest = len(values) - _LISTED
+    return ", ".join(map(repr, values[:_LISTED])) + (f" and {rest:,} more" if rest > 0 else "")

@@ -1,0 +1,108 @@
+"""Model files: one versioned safetensors file, replaced atomically."""
+
+import contextlib
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from boxkernels._recommending.ids import Ids
+
+FORMAT = 1
+FilePath = str | os.PathLike[str]
+
+_HEADER_KEY = "boxkernels"
+
+
+class ModelFileError(ValueError):
+    """A file that is not a whole model which this version can read."""
+
+
+@dataclass
+class Contents:
+    model: str
+    settings: dict[str, Any] = field(default_factory=dict)
+    arrays: dict[str, NDArray[Any]] = field(default_factory=dict)
+
+    def array(self, name: str, dtype: type, shape: tuple[int, ...]) -> NDArray[Any]:
+        array = self.arrays[name]
+        if array.dtype != dtype or array.shape != shape or not np.isfinite(array).all():
+            raise ValueError(f"{name} is not a finite {dtype.__name__} array {list(shape)}")
+        return array
+
+    def put_ids(self, ids: Ids) -> None:
+        # JSON keeps "7" apart from 7. It goes in an array because the header's size is limited.
+        self.arrays[f"{ids.kind}_ids"] = np.frombuffer(json.dumps(ids.tolist()).encode(), np.uint8)
+
+    def ids(self, kind: str) -> Ids:
+        return Ids(kind, json.loads(self.arrays[f"{kind}_ids"].tobytes()))
+
+
+def write(path: FilePath, contents: Contents) -> None:
+    header = {"format": FORMAT, "model": contents.model, "settings": contents.settings}
+    data = safetensors.numpy.save(contents.arrays, {_HEADER_KEY: json.dumps(header)})
+    target = destination(path)
+    draft = target.with_name(f".boxkernels-{uuid.uuid4().hex}.tmp")
+    try:
+        with draft.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from error
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def destination(path: FilePath) -> Path:
+    """The file that saving would replace. Call it early to fail before a long fit, not after."""
+    target = Path(path).expanduser().resolve()
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"cannot save to {path}: there is no folder {target.parent}")
+    if target.exists() and not target.is_file():
+        raise OSError(f"cannot save to {path}: it is a folder or a device, not a file")
+    if not os.access(target.parent, os.W_OK):
+        raise PermissionError(f"cannot save to {path}: {target.parent} is not writable")
+    return target
+
+
+def read(path: FilePath) -> Contents:
+    source = Path(path).expanduser()
+    source.open("rb").close()  # For the operating system's own error, which safetensors rewords.
+    with reporting_damage(path), safetensors.safe_open(source, "numpy") as file:
+        metadata = file.metadata() or {}
+        if _HEADER_KEY not in metadata:
+            raise ModelFileError(f"{path} is a safetensors file, but not a boxkernels model")
+        header = json.loads(metadata[_HEADER_KEY])
+        if header["format"] > FORMAT:
+            raise ModelFileError(
+                f"{path} has format {header['format']}, and this version of boxkernels reads up "
+                f"to format {FORMAT}; upgrade boxkernels"
+            )
+        arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        return Contents(header["model"], header["settings"], arrays)
+
+
+@contextlib.contextmanager
+def reporting_damage(path: FilePath) -> Iterator[None]:
+    """Blame the file for whatever goes wrong in making sense of it."""
+    try:
+        yield
+    except ModelFileError:
+        raise
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError, RecursionError) as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else error
+        raise ModelFileError(
+            f"{path} is not a boxkernels model, or is cut short or damaged ({cause})"
+        ) from error

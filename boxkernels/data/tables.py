@@ -1,0 +1,158 @@
+"""Read columns of ids from users' own CSV, TSV and Parquet files."""
+
+import csv
+import itertools
+import os
+import re
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, TextIO
+
+import pandas as pd
+
+from boxkernels._recommending.ids import abridge
+
+MAX_LINES_ABOVE_HEADER = 50
+
+_SEPARATORS = ",;\t|"
+_PARQUET_SUFFIXES = (".parquet", ".pq")
+_CHUNK_ROWS = 500_000
+
+
+class _Header(NamedTuple):
+    line: int
+    separator: str
+    cells: list[str]
+
+
+def read_columns(
+    path: str | os.PathLike[str], columns: Sequence[str], *, encoding: str = "utf-8"
+) -> pd.DataFrame:
+    """The named columns of a table, each of which must be filled in on every row.
+
+    Names match whatever their letter case, spaces, hyphens and underscores. A text file's header
+    is its first line that has them all, and sets the separator. Its cells stay text, without the
+    spaces around them, and its blank rows are skipped.
+    """
+    source = Path(path).expanduser()
+    if len(set(map(_simplified, columns))) != len(columns):
+        raise ValueError(f"the columns to read must differ, got {abridge(columns)}")
+    try:
+        if source.suffix.lower() in _PARQUET_SUFFIXES:
+            table, unit = _read_parquet(source, columns), "row"
+        else:
+            with source.open(encoding=encoding) as file:
+                table, unit = _read_text(file, columns), "line"
+        _check_filled(table, unit)
+    except UnicodeError as error:
+        raise ValueError(
+            f"{path} is not {encoding} text: save it as CSV UTF-8, or name its encoding, such as "
+            "cp1252 or utf-16"
+        ) from error
+    except (ValueError, csv.Error) as error:
+        raise ValueError(f"{path}: {str(error).strip()}") from error
+    return table.reset_index(drop=True)
+
+
+def _read_parquet(path: Path, columns: Sequence[str]) -> pd.DataFrame:
+    import pyarrow.parquet  # Slow to import, and only its schema is needed here.
+
+    with path.open("rb") as file:
+        names = pyarrow.parquet.read_schema(file).names
+        chosen = [names[position] for position in _locate(columns, names)]
+        table = pd.read_parquet(file, columns=chosen, dtype_backend="numpy_nullable")
+    table = table.reset_index(drop=all(name in table for name in chosen))[chosen]
+    return table.set_axis(list(columns), axis="columns").set_axis(table.index + 1)
+
+
+def _read_text(file: TextIO, columns: Sequence[str]) -> pd.DataFrame:
+    header = _read_header(file, columns)
+    positions = _locate(columns, header.cells)
+    # The spare column catches a name that an unquoted separator has split.
+    spare = len(header.cells)
+    chunks = []
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", pd.errors.ParserWarning)
+        try:
+            for chunk in pd.read_csv(
+                file,
+                sep=header.separator,
+                names=range(spare + 1),
+                index_col=False,
+                dtype=str,
+                na_filter=False,  # "NA" and "null" are names.
+                skip_blank_lines=False,  # So that rows count lines.
+                skipinitialspace=True,
+                chunksize=_CHUNK_ROWS,
+            ):
+                chunk.index += header.line + 1
+                chunks.append(_data_rows(chunk, header, positions))
+        except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
+            raise ValueError(
+                f"below the header, a quote is never closed or a row has more than {spare} cells; "
+                f"put names that contain {header.separator!r} in quotes ({str(error).strip()})"
+            ) from error
+    return pd.concat(chunks).set_axis(list(columns), axis="columns")
+
+
+def _read_header(file: TextIO, columns: Sequence[str]) -> _Header:
+    """Consume lines up to the header."""
+    wanted = set(map(_simplified, columns))
+    candidates = []
+    for number, line in enumerate(itertools.islice(file, MAX_LINES_ABOVE_HEADER + 1), start=1):
+        for separator in _SEPARATORS:
+            text = line.removeprefix("\ufeff")
+            cells = next(csv.reader([text], delimiter=separator, skipinitialspace=True), [])
+            found = len(wanted & set(map(_simplified, cells)))
+            if found == len(wanted):
+                return _Header(number, separator, cells)
+            candidates.append((found, len(cells), cells))
+    _, _, likeliest = max(candidates, key=lambda candidate: candidate[:2], default=(0, 0, []))
+    if not "".join(likeliest).strip():
+        raise ValueError("the file is empty")
+    raise ValueError(
+        f"no header has the columns {abridge(columns)}; the closest line has "
+        f"{abridge([cell[:40] for cell in likeliest])}. Name the columns to use, or add a header"
+    )
+
+
+def _locate(columns: Sequence[str], header: Sequence[str]) -> list[int]:
+    names = [_simplified(cell) for cell in header]
+    for column in columns:
+        if (count := names.count(_simplified(column))) != 1:
+            raise ValueError(f"{count or 'no'} columns are named {column!r} in {abridge(header)}")
+    return [names.index(_simplified(column)) for column in columns]
+
+
+def _simplified(name: str) -> str:
+    return re.sub(r"[\s_-]", "", name).casefold()
+
+
+def _data_rows(chunk: pd.DataFrame, header: _Header, positions: list[int]) -> pd.DataFrame:
+    """The wanted cells, without blank rows or the repeated headers of joined files."""
+    overflowing = chunk.index[chunk[len(header.cells)].str.strip() != ""]
+    if len(overflowing):
+        raise ValueError(
+            f"line {abridge(overflowing.tolist())} has more cells than the header; "
+            f"put names that contain {header.separator!r} in quotes"
+        )
+    cells = _stripped(chunk[positions])
+    without_ids = _stripped(chunk[(cells == "").all(axis="columns")])
+    blank = without_ids.index[(without_ids == "").all(axis="columns")]
+    names: Any = [header.cells[position].strip() for position in positions]
+    repeated = cells.index[(cells == names).all(axis="columns")]
+    return cells.drop(blank.union(repeated))
+
+
+def _stripped(cells: pd.DataFrame) -> pd.DataFrame:
+    return pd.DataFrame({name: column.str.strip() for name, column in cells.items()})
+
+
+def _check_filled(table: pd.DataFrame, unit: str) -> None:
+    for name, column in table.items():
+        missing = table.index[column.isna() | column.isin([""])]
+        if len(missing):
+            raise ValueError(
+                f"no {name} on {unit} {abridge(missing.tolist())}; fill in or remove those rows"
+            )

@@ -1,0 +1,44 @@
+"""Held-out pairs that tell a fit when to stop."""
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+
+from boxkernels._recommending.columns import IdColumn
+from boxkernels._recommending.ids import Ids, Positions
+from boxkernels._recommending.item_sets import ItemSets
+from boxkernels._recommending.relation import Relation
+from boxkernels.recommender.boxes import Boxes
+
+MAX_PAIRS = 5_000  # Enough to see a trend, and quicker than an epoch.
+
+
+@dataclass(frozen=True, eq=False)
+class Validation:
+    users: Positions
+    targets: Positions
+    seen: ItemSets
+    patience: int
+
+    @classmethod
+    def from_columns(
+        cls, user_ids: IdColumn, item_ids: IdColumn, users: Relation, items: Ids, patience: int
+    ) -> "Validation":
+        rows, targets = user_ids.positions(users.ids), item_ids.positions(items)
+        usable = (rows >= 0) & (targets >= 0) & ~users.sets.contains(rows, targets)
+        reason = "have an unknown user or item, or are also in the interactions"
+        if not usable.any():
+            raise ValueError(f"validation is empty, or all of its rows {reason}")
+        if not usable.all():
+            message = (
+                f"ignoring {(~usable).sum():,} of {len(usable):,} validation rows that {reason}"
+            )
+            warnings.warn(message, stacklevel=3)
+        pairs = ItemSets.from_pairs(rows[usable], targets[usable], (len(users.ids), len(items)))
+        sample = np.random.default_rng(0).permutation(len(pairs.items))[:MAX_PAIRS]
+        return cls(pairs.rows()[sample], pairs.items[sample], users.sets, patience)
+
+    def ndcg(self, boxes: Boxes) -> float:
+        ranks = boxes.ranks(self.users, self.targets, self.seen)
+        return float((ranks + 1.0).log2().reciprocal().mean())

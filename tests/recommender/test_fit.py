@@ -1,0 +1,121 @@
+import pandas as pd
+import pytest
+import torch
+
+from boxkernels.recommender import Recommender, UnknownIdError
+
+
+def likes(users, items):
+    return pd.DataFrame({"user": users, "item": items})
+
+
+def test_rows_may_repeat_move_and_have_other_names(films, quick_fit):
+    clean = quick_fit(films.interactions, films.attributes)
+    names = {"user": "who", "item": "film", "attribute": "genre"}
+    messy = [
+        pd.concat([table, table[:50]]).sample(frac=1, random_state=0).astype("category")
+        for table in (films.interactions, films.attributes)
+    ]
+    other = quick_fit(
+        *(table.rename(columns=names) for table in messy),
+        **{f"{kind}_column": name for kind, name in names.items()},
+    )
+    assert other.recommend(other.users, "comedy").equals(clean.recommend(clean.users, "comedy"))
+
+
+def test_only_the_seed_is_random(films, quick_fit):
+    state = torch.get_rng_state()
+    first, second = (quick_fit(films.interactions, seed=seed) for seed in (0, 1))
+    assert not first.item_boxes.equal(second.item_boxes)
+    assert torch.get_rng_state().equal(state)
+
+
+@pytest.mark.parametrize(
+    "ids",
+    [["007", 7, "7", "NA"], [2**32 + 1, 2**63 + 1, 1], [2**70, -1], ["é", "e\u0301", " e", "a\nb"]],
+)
+def test_ids_come_back_unchanged(ids, quick_fit, tmp_path):
+    fitted = quick_fit(likes(ids, ids))
+    fitted.save(tmp_path / "model")
+    for model in (fitted, Recommender.load(tmp_path / "model")):
+        for id_ in ids:
+            found = model.recommend(id_)
+            assert set(found["user"].tolist()) == {id_}
+            assert set(found["item"].tolist()) == set(ids) - {id_}
+
+
+def test_a_number_is_not_its_text(quick_fit):
+    with pytest.raises(UnknownIdError, match="unknown user '7'; did you mean 7"):
+        quick_fit(likes([7], [1])).recommend("7")
+
+
+def test_numeric_attributes_and_items_with_only_tags(quick_fit):
+    tags = pd.DataFrame({"attribute": [1999, 2000], "item": ["a", "new"]})
+    model = quick_fit(likes([1, 2], ["a", "b"]), tags)
+    assert model.recommend(1, "2000", strict=True)["item"].tolist() == ["new"]
+
+
+def test_without_attributes(films, quick_fit):
+    model = quick_fit(films.interactions)
+    assert len(model.recommend("user1")) == 10
+    with pytest.raises(UnknownIdError, match="fitted without attributes"):
+        model.recommend("user1", "comedy")
+
+
+@pytest.mark.parametrize(
+    ("tables", "error", "message"),
+    [
+        ([likes([], [])], ValueError, "no rows"),
+        ([likes(["a", None, " "], [1, 2, 3])], ValueError, "no 'user' at index 1, 2"),
+        ([likes([1.5], [1])], TypeError, "strings or integers, got 1.5"),
+        ([likes([2.0**60], [1])], TypeError, "strings or integers"),
+        ([pd.DataFrame({"who": [1], "item": [1]})], ValueError, "'who', 'item'; pass user_column"),
+        ([[(1, 2)]], TypeError, "must be a DataFrame"),
+        (
+            [likes([1], [7]), pd.DataFrame({"attribute": ["a"], "item": ["7"]})],
+            ValueError,
+            "no item in common.* 7.* '7'",
+        ),
+    ],
+)
+def test_bad_tables_leave_the_last_fit(quick_fit, tables, error, message):
+    model = quick_fit(likes([1, 2], [3, 4]))
+    with pytest.raises(error, match=message):
+        model.fit(*tables)
+    assert model.recommend(1)["item"].tolist() == [4]
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [{"dim": 0}, {"epochs": 1.5}, {"seed": -1}, {"learning_rate": torch.nan}, {"device": "gpu"}],
+)
+def test_bad_settings(setting):
+    with pytest.raises((ValueError, TypeError), match=next(iter(setting))):
+        Recommender(**setting)
+
+
+@pytest.mark.parametrize("progress", [True, False])
+def test_progress(films, capsys, progress):
+    Recommender(dim=4, epochs=1).fit(films.interactions, progress=progress)
+    captured = capsys.readouterr()
+    assert ("100%" in captured.err) == progress
+    assert not captured.out
+
+
+def test_early_stopping_keeps_the_best_epoch(films):
+    shuffled = films.interactions.sample(frac=1, random_state=0)
+    train = shuffled[200:]
+    held_out = shuffled[:200][shuffled[:200]["item"].isin(train["item"])]
+    model = Recommender(epochs=300).fit(train, validation=held_out, patience=2, progress=False)
+    assert len(model.history) < 100
+    ranks = model.recommend(model.users, k=len(model.items)).merge(held_out)["rank"]
+    ndcg = (1 / torch.tensor(ranks.to_numpy() + 1.0).log2()).mean().item()
+    assert ndcg == pytest.approx(model.history["validation_ndcg"].max(), rel=1e-3)
+
+
+def test_unusable_validation_rows_are_reported(quick_fit):
+    train = likes([1, 2], [3, 4])
+    with pytest.warns(UserWarning, match="ignoring 3 of 4"):
+        quick_fit(train, validation=likes([1, 1, 9, 2], [4, 3, 3, 9]))
+    with pytest.raises(ValueError, match="also in the interactions"):
+        quick_fit(train, validation=train)

@@ -1,0 +1,113 @@
+import errno
+import json
+import os
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import safetensors.numpy
+
+from boxkernels._recommending import storage
+from boxkernels.recommender import ModelFileError, Recommender
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+@pytest.fixture
+def path(model, tmp_path):
+    model.save(tmp_path / "films.boxes")
+    return tmp_path / "films.boxes"
+
+
+def test_a_loaded_model_recommends_identically(model, path):
+    loaded = Recommender.load(path)
+    for ask in (
+        lambda m: m.recommend(m.users, "comedy and not romance", explain=True),
+        lambda m: m.recommend(None),
+        lambda m: m.similar_items(m.items[:3]),
+        lambda m: m.recommend_for_new_user(m.items[:3]),
+    ):
+        assert ask(loaded).equals(ask(model))
+    assert loaded.settings == model.settings
+
+
+def test_format_1_still_opens():
+    """Never regenerate these two files: they stand for the models that users have saved."""
+    model = Recommender.load(FIXTURES / "format_1.boxes")
+    found = model.recommend(["user1", "user2"], "comedy and not romance", k=3)
+    expected = pd.read_csv(FIXTURES / "format_1.csv")
+    pd.testing.assert_frame_equal(found, expected, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda data: b"",
+        lambda data: data[:100],
+        lambda data: data[:-1],
+        lambda data: b"user,item\n1,2\n",
+        lambda data: pickle.dumps({"a": 1}),
+        lambda data: safetensors.numpy.save({"weight": np.zeros(2)}),
+        lambda data: safetensors.numpy.save({}, {"boxkernels": "[]"}),
+    ],
+)
+def test_truncated_and_foreign_files(path, spoil):
+    path.write_bytes(spoil(path.read_bytes()))
+    with pytest.raises(ModelFileError, match=r"films\.boxes .*not a boxkernels model"):
+        Recommender.load(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "spoil"),
+    [
+        ("item_boxes", lambda array: array[1:]),
+        ("user_boxes", lambda array: array * np.nan),
+        ("user_items", lambda array: array + 1),
+        ("attribute_starts", lambda array: array[::-1].copy()),
+        ("item_ids", lambda array: np.frombuffer(json.dumps([1, 1]).encode(), np.uint8)),
+    ],
+)
+def test_inconsistent_files(path, name, spoil):
+    contents = storage.read(path)
+    contents.arrays[name] = spoil(contents.arrays[name])
+    storage.write(path, contents)
+    with pytest.raises(ModelFileError, match="damaged"):
+        Recommender.load(path)
+
+
+def test_newer_formats_and_other_models(model, path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(storage, "FORMAT", storage.FORMAT + 1)
+        model.save(path)
+    with pytest.raises(ModelFileError, match="upgrade boxkernels"):
+        Recommender.load(path)
+    storage.write(path, storage.Contents("other"))
+    with pytest.raises(ModelFileError, match="'other' model"):
+        Recommender.load(path)
+
+
+@pytest.mark.parametrize("failure", [OSError(errno.ENOSPC, "No space left"), KeyboardInterrupt()])
+def test_a_failed_save_leaves_the_old_file(model, path, monkeypatch, failure):
+    def fail(_):
+        raise failure
+
+    path.write_bytes(b"old")
+    monkeypatch.setattr(os, "fsync", fail)
+    with pytest.raises(type(failure)):
+        model.save(path)
+    assert path.read_bytes() == b"old"
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_saving_keeps_links_and_permissions(model, path):
+    saved = path.read_bytes()
+    path.write_bytes(b"old")
+    path.chmod(0o600)
+    link = path.with_name("latest")
+    link.symlink_to(path)
+    model.save(link)
+    assert link.is_symlink()
+    assert path.read_bytes() == saved
+    assert path.stat().st_mode & 0o777 == 0o600
