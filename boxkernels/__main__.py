@@ -1,0 +1,3 @@
+from boxkernels.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,130 @@
+import dataclasses
+import io
+import json
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+from boxkernels.cli import main
+from boxkernels.cli.arguments import TRAINING_OPTIONS
+from boxkernels.recommender import Recommender
+
+QUICK = ("--dim", "4", "--epochs", "2", "--quiet")
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys, films, model):
+    monkeypatch.chdir(tmp_path)
+    films.interactions.to_csv("likes.csv", index=False)
+    films.attributes.to_csv("genres.csv", index=False)
+    model.save("films.boxes")
+
+    def run_command(*arguments, fails=False):
+        try:
+            status = main(arguments)
+        except SystemExit as exit_:
+            status = exit_.code
+        captured = capsys.readouterr()
+        assert bool(status) == fails, captured.err
+        return captured.err if fails else captured.out
+
+    return run_command
+
+
+def test_every_kind_of_file_gives_the_library_s_model(run, films, quick_fit, tmp_path):
+    quick_fit(films.interactions, films.attributes).save("expected")
+    films.interactions.set_axis(["Viewer", "Item"], axis=1).to_parquet("likes.parquet")
+    films.attributes.to_csv("genres.tsv", sep="\t", encoding="utf-8-sig", lineterminator="\r\n")
+    run("fit", "likes.csv", "genres.csv", "-o", "first", *QUICK)
+    run("fit", "likes.parquet", "genres.tsv", "--user-column", "viewer", "-o", "second", *QUICK)
+    assert len({(tmp_path / name).read_bytes() for name in ("expected", "first", "second")}) == 1
+
+
+def test_formats(run, model, monkeypatch):
+    where = '"film noir" and not comedy'
+    ask = ("recommend", "films.boxes", "-u", "user1", "user2", "-w", where, "-k", "3", "--explain")
+    expected = model.recommend(["user1", "user2"], where, k=3, explain=True)
+    pd.testing.assert_frame_equal(pd.read_csv(io.StringIO(run(*ask))), expected)
+    assert json.loads(run(*ask, "--format", "json")) == expected.to_dict("records")
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    header, _, first, *_ = run(*ask).splitlines()
+    assert header.split()[:4] == ["user", "rank", "item", "score"]
+    assert expected["item"][0] in first
+
+
+def test_options_reach_the_model(run, model):
+    def items(*options):
+        rows = json.loads(run("recommend", "films.boxes", "--format", "json", *options))
+        return [row["item"] for row in rows]
+
+    a, b, c = model.items[:3]
+    assert items("--all-users") == model.recommend(model.users)["item"].tolist()
+    assert items("--liked", a, b) == model.recommend_for_new_user([a, b])["item"].tolist()
+    assert items("--candidates", a, b, "--exclude", a) == [b]
+    assert items("--liked", c, "--candidates", c, "--include-seen") == [c]
+    strict = model.recommend(None, "horror", strict=True)
+    assert items("-w", "horror", "--strict") == strict["item"].tolist()
+
+
+def test_integer_ids_from_parquet_meet_text(run):
+    pd.DataFrame({"user": [7, 8], "item": [1, 2]}).to_parquet("numbers.parquet")
+    pd.DataFrame({"attribute": ["a"], "item": [2]}).to_csv("tags.csv")
+    run("fit", "numbers.parquet", "tags.csv", "-o", "m", *QUICK)
+    (row,) = json.loads(run("recommend", "m", "-u", "7", "-w", "a", "--strict", "--format", "json"))
+    assert (row["user"], row["item"]) == (7, "2")
+
+
+def test_csv_holds_no_formulas(run, quick_fit):
+    names = ["=1+1", "+a", "-a", "@a", "\ta", "-5", "a;=1", "007"]
+    quick_fit(pd.DataFrame({"user": "u", "item": names})).save("m")
+    written = pd.read_csv(io.StringIO(run("recommend", "m")), dtype=str)["item"]
+    assert set(written) == {"'=1+1", "'+a", "'-a", "'@a", "'\ta", "-5", "a;=1", "007"}
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("", "required"),
+        ("fit absent.csv -o m", "absent.csv: No such file"),
+        ("fit genres.csv -o m", "no header has the columns 'user', 'item'"),
+        ("fit likes.csv -o likes.csv", "would overwrite"),
+        ("fit likes.csv -o absent/m", "there is no folder"),
+        ("fit likes.csv -o .", "is a folder"),
+        ("fit likes.csv -o m --dim 0", "dim must be at least 1"),
+        ("fit likes.csv -o m --encoding nope", "unknown encoding"),
+        ("fit likes.csv -o m --validation likes.csv", "also in the interactions"),
+        ("recommend likes.csv", "not a boxkernels model"),
+        ("recommend absent", "absent: No such file"),
+        ("recommend films.boxes -u zz", "unknown user 'zz'"),
+        ("recommend films.boxes -w comdy", "did you mean 'comedy'"),
+        ("recommend films.boxes -w (comedy", "character 8"),
+        ("recommend films.boxes -k x", "invalid int"),
+    ],
+)
+def test_errors_are_one_line(run, command, message):
+    (line,) = run(*command.split(), fails=True).splitlines()
+    assert line.startswith("boxkernels: error: ")
+    assert message in line
+
+
+def test_demo(run):
+    output = run("demo", "-o", "demo.boxes")
+    assert "generated" in output
+    assert "where comedy and not romance" in output
+    assert len(Recommender.load("demo.boxes").recommend("user1")) == 10
+
+
+def test_help_states_the_real_defaults():
+    for name, default in dataclasses.asdict(Recommender().settings).items():
+        assert default is None or f"(default: {default})" in TRAINING_OPTIONS[name][1]
+
+
+def test_help_imports_no_heavy_library():
+    command = [sys.executable, "-X", "importtime", "-m", "boxkernels", "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "recommend" in result.stdout
+    assert "argparse" in imported
+    assert not imported & {"pandas", "lark"}
