@@ -2,13 +2,17 @@ import contextlib
 
 import pytest
 import torch
-from boxkernels._native import cpu
+from emulator import ORDERS, Emulator
 
 import boxkernels as bk
+from boxkernels import _native
+from boxkernels._native import cpu
 
 pytest.register_assert_rewrite("support")
 
 INSTRUCTION_SETS = cpu.instruction_sets()
+EMULATORS = [f"emulated-{order}" for order in ORDERS]
+GPUS = ["gpu"] * torch.cuda.is_available()
 
 
 @contextlib.contextmanager
@@ -28,14 +32,39 @@ def instruction_set(request):
         yield request.param
 
 
-@pytest.fixture(params=INSTRUCTION_SETS + ["cuda"] * torch.cuda.is_available())
+@contextlib.contextmanager
+def using_back_end(name):
+    """Yields the device on which tensors reach the named kernels."""
+    if name in GPUS:
+        yield torch.device("cuda")
+    elif name in EMULATORS:
+        emulator = Emulator(name.removeprefix("emulated-"))
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(_native, "kernels", lambda _: emulator)
+            yield torch.device("cpu")
+    else:
+        with using_instruction_set(name):
+            yield torch.device("cpu")
+
+
+@pytest.fixture(params=INSTRUCTION_SETS + EMULATORS + GPUS)
 def device(request):
     """Each back end that can run here."""
-    if request.param == "cuda":
-        yield torch.device("cuda")
-    else:
-        with using_instruction_set(request.param):
-            yield torch.device("cpu")
+    with using_back_end(request.param) as device:
+        yield device
+
+
+@pytest.fixture(params=EMULATORS + GPUS)
+def cuda_kernels(request):
+    """Like `device`, for tests that concern only the CUDA kernels."""
+    with using_back_end(request.param) as device:
+        yield device
+
+
+@pytest.fixture(params=EMULATORS)
+def emulator(request):
+    with using_back_end(request.param):
+        yield _native.kernels(None)
 
 
 @pytest.fixture(autouse=True)

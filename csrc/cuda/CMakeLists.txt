@@ -1,0 +1,44 @@
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND DEFINED ENV{CUDAARCHS})
+  set(CMAKE_CUDA_ARCHITECTURES $ENV{CUDAARCHS})
+elseif(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
+  # Machine code runs on later minor versions too. Any other GPU compiles sm_90's PTX at first use.
+  execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --list-gpu-code OUTPUT_VARIABLE supported)
+  foreach(architecture 75-real 80-real 90 100-real 120-real)
+    string(REGEX MATCH "[0-9]+" number ${architecture})
+    if(supported MATCHES "sm_${number}")
+      list(APPEND CMAKE_CUDA_ARCHITECTURES ${architecture})
+    endif()
+  endforeach()
+endif()
+set(CMAKE_CUDA_STANDARD 17)
+set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
+enable_language(CUDA)
+find_package(CUDAToolkit 12 REQUIRED)
+
+set(built ${CMAKE_CUDA_ARCHITECTURES})
+list(TRANSFORM built REPLACE "^([0-9]+[af]?)$" "sm_\\1 compute_\\1")
+list(TRANSFORM built REPLACE "^(.+)-real$" "sm_\\1")
+list(TRANSFORM built REPLACE "^(.+)-virtual$" "compute_\\1")
+list(JOIN built " " built)
+
+# A module of its own with a static runtime, so that the package imports without a driver.
+pybind11_add_module(_cuda module.cpp stream.cpp)
+target_compile_definitions(_cuda PRIVATE BK_TARGET=cuda "BK_ARCHITECTURES=\"${built}\"")
+target_link_libraries(_cuda PRIVATE CUDA::cudart_static)
+install(TARGETS _cuda DESTINATION boxkernels)
+
+function(add_kernels precision)
+  set(name cuda_${precision})
+  add_library(${name} OBJECT scatter.cu forward.cu ${ARGN})
+  target_compile_definitions(${name} PRIVATE BK_TARGET=cuda BK_PRECISION=${precision})
+  # As on the CPU, only explicit multiply-adds are fused.
+  target_compile_options(${name} PRIVATE --fmad=false -Xfatbin=-compress-all)
+  if(BOXKERNELS_WERROR AND precision STREQUAL "float")
+    target_compile_options(${name} PRIVATE
+                           -Xptxas=--warn-on-spills,--warn-on-local-memory-usage,--warning-as-error)
+  endif()
+  target_link_libraries(_cuda PRIVATE ${name})
+endfunction()
+
+add_kernels(float all_pairs.cu matrix.cu passes.cu tables.cu totals.cu)
+add_kernels(double)

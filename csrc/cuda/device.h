@@ -1,0 +1,67 @@
+// What the kernels ask of the hardware, beyond CUDA's indices, barriers and shuffles.
+// tests/emulator has a stand-in for this file and for stream.cpp; the rest runs there unchanged.
+#pragma once
+
+#include <cmath>
+
+#include "core/platform.h"
+
+#define BK_DEVICE __device__ __forceinline__
+#define BK_DEVICE_CALL __device__ __noinline__
+
+namespace boxkernels::cuda {
+
+// A kernel is a struct of arguments with a call operator. As a grid constant it can be indexed and
+// pointed into without a copy in local memory. Asking for just one block per multiprocessor stops
+// the compiler from spilling registers to fit more.
+template <class Kernel>
+__global__ void __launch_bounds__(Kernel::kThreads, 1) run(const __grid_constant__ Kernel kernel) {
+  kernel();
+}
+
+template <class Kernel>
+const void* entry_point() {
+  return reinterpret_cast<const void*>(run<Kernel>);
+}
+
+BK_DEVICE void* shared_memory() {
+  extern __shared__ __align__(16) char memory[];
+  return memory;
+}
+
+// The hardware faults unless `address` is aligned for X.
+template <class X>
+BK_DEVICE X* aligned(const void* address) {
+  return static_cast<X*>(const_cast<void*>(address));
+}
+
+BK_DEVICE float approximate_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+BK_DEVICE float approximate_reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+// Both keep a NaN in `x`, which from sm_80 on takes one instruction.
+BK_INLINE float max_or_nan(float x, float limit) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(limit));
+  return x;
+#else
+  return x < limit ? limit : x;
+#endif
+}
+
+BK_INLINE float min_or_nan(float x, float limit) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(limit));
+  return x;
+#else
+  return limit < x ? limit : x;
+#endif
+}
+
+}  // namespace boxkernels::cuda

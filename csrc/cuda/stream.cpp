@@ -1,0 +1,76 @@
+// The only code that talks to the CUDA runtime or to torch.cuda.
+
+#include "cuda/stream.h"
+
+#include <cuda_runtime_api.h>
+#include <pybind11/pybind11.h>
+
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+namespace boxkernels::cuda {
+namespace {
+
+namespace py = pybind11;
+
+void check(cudaError_t status) {
+  if (status == cudaSuccess) return;
+  throw std::runtime_error(std::string("CUDA error in boxkernels: ") + cudaGetErrorString(status));
+}
+
+}  // namespace
+
+// These are the calls that torch.compile's own kernels make. Unlike cudaSetDevice, torch's guard
+// creates no context on the device that it returns to.
+struct Stream::State {
+  py::handle tensor;
+  py::object torch = py::module_::import("torch");
+  int device = tensor.attr("get_device")().cast<int>();
+  cudaStream_t stream = reinterpret_cast<cudaStream_t>(
+      torch.attr("_C").attr("_cuda_getCurrentRawStream")(device).cast<uintptr_t>());
+  int previous_device = torch.attr("cuda").attr("_exchange_device")(device).cast<int>();
+  // torch reuses a freed block only after the work already on its stream.
+  std::vector<py::object> workspaces;
+
+  explicit State(py::handle on_device) : tensor(on_device) {}
+  ~State() {
+    if (previous_device == device) return;
+    try {
+      torch.attr("cuda").attr("_maybe_exchange_device")(previous_device);
+    } catch (py::error_already_set& error) {
+      error.discard_as_unraisable("restoring the CUDA device");
+    }
+  }
+};
+
+Stream::Stream(const py::handle& tensor) : state_(std::make_unique<State>(tensor)) {
+  // An autograd thread may not have a context yet.
+  check(cudaSetDevice(state_->device));
+}
+
+Stream::~Stream() = default;
+
+int Stream::multiprocessors() const {
+  int count = 0;
+  check(cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, state_->device));
+  return count;
+}
+
+void* Stream::allocate(int64_t bytes) {
+  const py::object& memory = state_->workspaces.emplace_back(
+      state_->tensor.attr("new_empty")(bytes, py::arg("dtype") = state_->torch.attr("uint8")));
+  return reinterpret_cast<void*>(memory.attr("data_ptr")().cast<uintptr_t>());
+}
+
+void Stream::clear(void* memory, int64_t bytes) {
+  check(cudaMemsetAsync(memory, 0, bytes, state_->stream));
+}
+
+void Stream::launch(const void* entry_point, Grid grid, int threads, const void* argument, size_t) {
+  void* arguments[] = {const_cast<void*>(argument)};
+  check(cudaLaunchKernel(entry_point, dim3(grid.x, grid.y), dim3(threads), arguments,
+                         grid.shared_bytes, state_->stream));
+}
+
+}  // namespace boxkernels::cuda

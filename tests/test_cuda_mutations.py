@@ -1,0 +1,66 @@
+"""The emulator must notice a broken kernel. Each case recompiles one, so they run on request."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+TESTS = Path(__file__).parent
+
+# The file in csrc/cuda, the text to replace, and its replacement.
+MUTATIONS = {
+    "no barrier before totals are read": (
+        "scatter.cu",
+        "if (shares_rows) __syncthreads();  // The row's",
+        "//",
+    ),
+    "no barrier before totals are cleared": (
+        "scatter.cu",
+        "if (shares_rows) __syncthreads();  // They have",
+        "//",
+    ),
+    "a barrier that some threads miss": (
+        "scatter.cu",
+        "if (shares_rows) __syncthreads();  // The row's",
+        "if (shares_rows && row < teams.rows) __syncthreads();  //",
+    ),
+    "no barrier before a tile is read": ("all_pairs.cu", "__syncthreads();  // The items", "//"),
+    "no barrier before a tile is replaced": ("all_pairs.cu", "__syncthreads();  // They", "//"),
+    "no warp barrier before a query is replaced": ("all_pairs.cu", "__syncwarp();  // The l", "//"),
+    "one row too many": ("forward.cu", "row >= teams.rows", "row > teams.rows"),
+    "one item too few": (
+        "all_pairs.cu",
+        "if (item < matrix.steps)",
+        "if (item < matrix.steps - 1)",
+    ),
+    "one partial sum too many": ("totals.cu", "part < count", "part <= count"),
+    "a vector load without its alignment check": (
+        "matrix.cu",
+        "reinterpret_cast<uintptr_t>(operand.data) % bytes == 0",
+        "true",
+    ),
+}
+
+
+@pytest.mark.skipif(not os.environ.get("BOXKERNELS_MUTATE"), reason="set BOXKERNELS_MUTATE=1")
+@pytest.mark.parametrize("mutation", MUTATIONS)
+def test_a_mutation_turns_the_emulator_red(mutation, tmp_path):
+    name, correct, broken = MUTATIONS[mutation]
+    sources = shutil.copytree(TESTS.parent / "csrc", tmp_path / "csrc")
+    path = sources / "cuda" / name
+    assert path.read_text().count(correct) == 1
+    path.write_text(path.read_text().replace(correct, broken))
+
+    command = [sys.executable, "-m", "pytest", "-qx", "--tb=line", "-k", "emulated"]
+    result = subprocess.run(
+        [*command, TESTS / "test_cuda_geometry.py"],
+        env=os.environ | {"BOXKERNELS_EMULATED_SOURCES": str(sources)},
+        capture_output=True,
+        text=True,
+    )
+    # A mutant that does not compile would be an error, not a failure.
+    assert "1 failed" in result.stdout, result.stdout + result.stderr
+    print(*[line for line in result.stdout.splitlines() if line.startswith(("E ", "FAILED"))][:2])
