@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "core/platform.h"
+#include "core/storage.h"
 
 #define BK_DEVICE __device__ __forceinline__
 #define BK_DEVICE_CALL __device__ __noinline__
@@ -33,6 +33,16 @@ BK_DEVICE void* shared_memory() {
 template <class X>
 BK_DEVICE X* aligned(const void* address) {
   return static_cast<X*>(const_cast<void*>(address));
+}
+
+// To global memory. Left to itself, the compiler splits some 16-byte stores in four.
+template <class X>
+BK_DEVICE void store_whole(X* to, const X& value) {
+  if constexpr (sizeof(X) == sizeof(float4)) {
+    __stwb(reinterpret_cast<float4*>(to), bit_cast<float4>(value));
+  } else {
+    *to = value;
+  }
 }
 
 BK_DEVICE float approximate_exp2(float x) {

@@ -69,14 +69,13 @@ BK_DEVICE Corners<V> load_box(const char* box, const BoxFormat& format, int firs
   return {load<V>(lo), load<V>(lo + format.corner_stride)};
 }
 
-// Into a contiguous [2, dims] of a tensor that torch has aligned.
+// Into a contiguous [2, dims] in global memory that torch has aligned.
 template <class V, class T>
 BK_DEVICE void store_box(T* box, int first, int dims, const Corners<V>& corners) {
   T *const lo = box + first, *const hi = lo + dims;
   if (dims % V::kParts == 0) {
-    store(lo, corners.lo);
-    store(hi, corners.hi);
-    asm volatile("");  // Or the compiler splits these stores, to share them with those below.
+    store_whole(aligned<Packet<V>>(lo), {corners.lo});
+    store_whole(aligned<Packet<V>>(hi), {corners.hi});
     return;
   }
   corners.lo.for_each([&](int i, T x) {

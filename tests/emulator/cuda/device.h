@@ -38,6 +38,11 @@ X* aligned(const void* address) {
   return static_cast<X*>(const_cast<void*>(address));
 }
 
+template <class X>
+void store_whole(X* to, const X& value) {
+  *to = value;
+}
+
 // The special function unit flushes subnormal numbers, and may be off in the last place. Here it
 // always is, unless the result is a power of two.
 inline float flush(float x) { return std::fabs(x) < 0x1p-126f ? std::copysign(0.f, x) : x; }
