@@ -33,6 +33,12 @@ class Inputs(NamedTuple):
     def dtype(self) -> torch.dtype:
         return result_dtype([self.query_table, self.item_table])
 
+    def rows_used(self, table: int) -> Tensor:
+        """The rows of table 0 or 1, flat and in range even if they went unchecked. It is a copy: a
+        sparse gradient outlives the batch, whose tensors the caller may refill."""
+        indices = (self.queries, self.candidates)[table]
+        return indices.flatten().long().clamp(0, len(self[:2][table]) - 1)
+
     def gradient_shapes(self) -> list[tuple[int, ...]]:
         """A sparse gradient has a row for each index."""
         shapes: list[tuple[int, ...]] = [tensor.shape for tensor in self[:4]]
@@ -56,7 +62,11 @@ def _check(inputs: Inputs) -> None:
     if candidates.shape[1] == 0:
         raise ValueError("candidates must begin with the positives")
     # A graph being captured cannot read them. The kernel then gives their rows a loss of NaN.
-    if queries.is_cuda and torch.cuda.is_current_stream_capturing():
+    if (
+        queries.is_cuda
+        and torch.cuda.is_current_stream_capturing()
+        and len(query_table) * len(item_table)
+    ):
         return
     check_index_range("queries", queries, len(query_table))
     try:
@@ -116,11 +126,20 @@ def _backward(
     precision = precision_for(inputs.dtype, inputs.tau, inputs.nu)
     slopes, upstream = slopes.to(precision).contiguous(), upstream.to(precision).contiguous()
 
-    allocate = slopes.new_empty if inputs.sparse else slopes.new_zeros
-    shapes = inputs.gradient_shapes()
+    # The CUDA kernel leaves adding up a dense gradient to torch.
+    by_index = inputs.sparse or _native.kernels(slopes) is not _native.cpu
+    launched = inputs._replace(sparse=by_index)
+    allocate = slopes.new_empty if by_index else slopes.new_zeros
+    shapes = launched.gradient_shapes()
     tables = [allocate(shapes[i]) if needed[i] else None for i in (0, 1)]
     by_dimension = slopes.new_zeros(inputs.item_table.shape[1:]) if any(needed[2:]) else None
-    _launch(inputs, slopes, upstream=upstream, sinks=[*tables, by_dimension])
+    _launch(launched, slopes, upstream=upstream, sinks=[*tables, by_dimension])
+    for i, rows in enumerate(tables):
+        if rows is not None and by_index and not inputs.sparse:
+            indices = inputs.rows_used(i)
+            tables[i] = rows.new_zeros(inputs[:2][i].shape).index_add_(
+                0, indices, rows.flatten(0, -3)
+            )
 
     gradients = [
         cast(tables[0], inputs.query_table.dtype),
@@ -159,10 +178,9 @@ def _differentiate(ctx: Any, upstream: Tensor, _: Tensor) -> tuple[Tensor | None
 
     found = iter(torch.ops.boxkernels.sampled_loss_backward(upstream, slopes, needed, *inputs))
     gradients = [next(found) if is_needed else None for is_needed in needed]
-    for i, indices in enumerate((inputs.queries, inputs.candidates)):
-        if inputs.sparse and (rows := gradients[i]) is not None:
-            # A copy: the gradient outlives this batch, and the caller may refill its tensors.
-            gradients[i] = sparse_rows(indices.clone(), rows, tensors[i].shape)
+    for i, rows in enumerate(gradients[:2]):
+        if inputs.sparse and rows is not None:
+            gradients[i] = sparse_rows(inputs.rows_used(i), rows, tensors[i].shape)
     return *gradients, *[None] * 6
 
 

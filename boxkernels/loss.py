@@ -53,7 +53,7 @@ def nce_loss(
 
     Raises:
         IndexError: An index is out of range. Checking this synchronises a GPU, so it is skipped
-            while a CUDA graph is captured; such a row then has a loss of NaN and no gradient.
+            while a CUDA graph is captured; such a row then has a loss of NaN.
     """
     return _sampled_loss(
         query_table, item_table, queries, positives, negatives, weights, reduction, sparse,

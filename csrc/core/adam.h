@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/lanes.h"
+#include "core/training.h"
 
 namespace boxkernels::BK_TARGET {
 
@@ -11,6 +12,12 @@ struct Adam {
   V second_rate;  // 1 - β2
   V epsilon;
   V step_size;
+
+  static BK_INLINE Adam of(const TrainingProblem& problem, int64_t step) {
+    using T = typename V::Scalar;
+    return {T(1 - problem.beta1), T(1 - problem.beta2), T(problem.epsilon),
+            T(problem.step_sizes[step])};
+  }
 
   BK_INLINE void update(const V& gradient, V& parameter, V& first, V& second) const {
     first = mul_add(gradient - first, first_rate, first);

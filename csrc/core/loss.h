@@ -6,6 +6,9 @@
 
 namespace boxkernels::BK_TARGET {
 
+// A training row's query is its only leaf.
+inline constexpr Leaf kQuery{1};
+
 // Each lane is a row. `log2_score(j)` reads candidate j, of which 0 is the positive, and
 // `set_slope(j, slope)` receives d loss / d ln(score), never before j was read for the last time.
 template <class P, class Read, class Write>

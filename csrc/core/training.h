@@ -67,7 +67,12 @@ struct TrainingProblem {
   // The weighted sum of a step's row losses. If it is NaN, that step and all after it are skipped.
   double* step_losses;
 
-  BK_INLINE bool one_table() const { return queries.boxes == items.boxes; }
+  // Where the items begin when the rows of both tables are numbered together.
+  BK_INLINE int64_t item_offset() const { return queries.boxes == items.boxes ? 0 : queries.rows; }
+  BK_INLINE Table table(const TrainedTable& trained) const {
+    return {{static_cast<const char*>(trained.boxes), nullptr, dims, 1, trained.rows, precision},
+            2 * dims * element_size(precision)};
+  }
   BK_INLINE int64_t rows_in(int64_t step) const {
     const int64_t left = pairs - step * batch_size;
     return left < batch_size ? left : batch_size;

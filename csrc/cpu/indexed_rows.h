@@ -6,8 +6,6 @@
 
 namespace boxkernels::BK_TARGET {
 
-inline constexpr Leaf kQuery{1};
-
 template <class T>
 class IndexedRows {
  public:

@@ -31,7 +31,7 @@ class Grouping {
       count += owned(step.ids[entry]);
     }
 
-    const int64_t item_offset = problem.one_table() ? 0 : problem.queries.rows;
+    const int64_t item_offset = problem.item_offset();
     const auto key_of = [&](int64_t entry) {
       return step.ids[entry] + (entry < step.rows ? 0 : item_offset);
     };

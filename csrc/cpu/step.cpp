@@ -8,12 +8,6 @@
 namespace boxkernels::BK_TARGET {
 namespace {
 
-template <class T>
-Table table_of(const TrainedTable& table, int64_t dims) {
-  return {{static_cast<const char*>(table.boxes), nullptr, dims, 1, table.rows, kDtypeOf<T>},
-          static_cast<int64_t>(2 * dims * sizeof(T))};
-}
-
 // Fills in the ids of rows [begin, end) and each one's weight, which `losses` holds for now.
 template <class T>
 void draw_rows(const TrainingProblem& problem, const Step& step, int64_t begin, int64_t end) {
@@ -42,7 +36,7 @@ void differentiate(const TrainingProblem& problem, const Step& step, int64_t beg
   T* const gradients = static_cast<T*>(step.gradients);
   T* const scales = static_cast<T*>(step.scales);
   draw_rows<T>(problem, step, begin, end);
-  IndexedRows<T> layout(table_of<T>(problem.queries, dims), table_of<T>(problem.items, dims), dims,
+  IndexedRows<T> layout(problem.table(problem.queries), problem.table(problem.items), dims,
                         candidates, problem.temperatures);
   const Scratch<T> query_parts(kGroup * candidates * width);
 
@@ -89,8 +83,7 @@ void update(const TrainingProblem& problem, const Step& step, const TouchedRow* 
   const int64_t width = 2 * problem.dims, row_bytes = smaller<int64_t>(width * sizeof(T), 1024);
   const T* const gradients = static_cast<const T*>(step.gradients);
   const T* const scales = static_cast<const T*>(step.scales);
-  const Adam<V> adam{T(1 - problem.beta1), T(1 - problem.beta2), T(problem.epsilon),
-                     T(problem.step_sizes[step.index])};
+  const auto adam = Adam<V>::of(problem, step.index);
 
   for (const TouchedRow* row = touched; row < touched + count; ++row) {
     const TouchedRow& later = row[smaller<int64_t>(kLookahead, touched + count - 1 - row)];

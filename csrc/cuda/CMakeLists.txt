@@ -29,7 +29,7 @@ install(TARGETS _cuda DESTINATION boxkernels)
 
 function(add_kernels precision)
   set(name cuda_${precision})
-  add_library(${name} OBJECT scatter.cu forward.cu ${ARGN})
+  add_library(${name} OBJECT scatter.cu forward.cu loss.cu search.cu train.cu ${ARGN})
   target_compile_definitions(${name} PRIVATE BK_TARGET=cuda BK_PRECISION=${precision})
   # As on the CPU, only explicit multiply-adds are fused.
   target_compile_options(${name} PRIVATE --fmad=false -Xfatbin=-compress-all)

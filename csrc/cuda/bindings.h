@@ -2,6 +2,8 @@
 #pragma once
 
 #include "binding/broadcast_call.h"
+#include "binding/search_call.h"
+#include "binding/training_call.h"
 #include "cuda/kernels.h"
 
 namespace boxkernels::cuda {
@@ -15,15 +17,43 @@ void run_broadcast(Stream& stream, const Problem& problem) {
   }
 }
 
+// Calls run(stream, a value of the type to compute in).
+template <class Shape, class Run>
+void on_stream(py::handle tensor, const Shape& shape, Run run) {
+  require(shape.dims <= 1 << 29, "on CUDA, boxes may have at most 2^29 dimensions");
+  Stream stream(tensor);
+  shape.precision == Dtype::kFloat64 ? run(stream, 0.0) : run(stream, 0.0f);
+}
+
 inline void define_kernels(py::module_& module) {
   TorchNames::get();
   define_broadcast(module, [](const Problem& problem, py::handle tensor) {
-    require(problem.dims <= 1 << 30, "on CUDA, boxes may have at most 2^30 dimensions");
     if (problem.pairs == 0) return;
-    Stream stream(tensor);
-    problem.precision == Dtype::kFloat64 ? run_broadcast<double>(stream, problem)
-                                         : run_broadcast<float>(stream, problem);
+    on_stream(tensor, problem,
+              [&](Stream& stream, auto zero) { run_broadcast<decltype(zero)>(stream, problem); });
   });
+  define_sampled_loss(module, [](const LossProblem& problem, py::handle tensor) {
+    if (problem.rows == 0) return;
+    on_stream(tensor, problem,
+              [&](Stream& stream, auto zero) { run_loss<decltype(zero)>(stream, problem); });
+  });
+  define_train(module, [](const TrainingProblem& problem, py::handle tensor) {
+    require(problem.queries.rows + problem.items.rows < UINT32_MAX,
+            "on CUDA, the tables may have 2^32 - 2 rows in all");
+    on_stream(tensor, problem,
+              [&](Stream& stream, auto zero) { run_training<decltype(zero)>(stream, problem); });
+  });
+  define_search(
+      module,
+      [](const Catalogue& catalogue, py::handle tensor) {
+        on_stream(tensor, catalogue, [&](Stream& stream, auto zero) {
+          run_prepare<decltype(zero)>(stream, catalogue);
+        });
+      },
+      [](const SearchProblem& problem, py::handle tensor) {
+        on_stream(tensor, problem.catalogue,
+                  [&](Stream& stream, auto zero) { run_search<decltype(zero)>(stream, problem); });
+      });
 }
 
 }  // namespace boxkernels::cuda

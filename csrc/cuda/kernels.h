@@ -1,7 +1,8 @@
-// The kernels of the broadcasting operations. T is the problem's precision.
+// The kernels' entry points. T is the problem's precision.
 #pragma once
 
-#include "core/problem.h"
+#include "core/search.h"
+#include "core/training.h"
 #include "cuda/stream.h"
 
 namespace boxkernels::cuda {
@@ -16,5 +17,18 @@ bool try_all_pairs(Stream& stream, const Problem& problem);
 // Boxes: every backward pass, and the forward pass of an intersection.
 template <class T>
 void run_scatter(Stream& stream, const Problem& problem);
+
+// Its backward pass must be `sparse`.
+template <class T>
+void run_loss(Stream& stream, const LossProblem& problem);
+
+template <class T>
+void run_training(Stream& stream, const TrainingProblem& problem);
+
+template <class T>
+void run_prepare(Stream& stream, const Catalogue& catalogue);
+
+template <class T>
+void run_search(Stream& stream, const SearchProblem& problem);
 
 }  // namespace boxkernels::cuda

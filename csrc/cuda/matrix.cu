@@ -34,16 +34,10 @@ class ColumnMaker {
 };
 
 BoxFormat format_of(const Problem& problem, int index, int lanes) {
-  const Operand& operand = problem.operands[index];
-  const int bytes = lanes * element_size(operand.dtype);
-  bool packed = operand.dim_stride == 1 && problem.dims % lanes == 0 &&
-                operand.corner_stride % lanes == 0 &&
-                reinterpret_cast<uintptr_t>(operand.data) % bytes == 0;
-  for (int axis = 0; axis < problem.axes; ++axis) {
-    packed &= problem.stride(axis, data_column(index)) % bytes == 0;
-  }
-  return {operand.corner_stride, operand.dim_stride, operand.dtype, packed,
-          packed && operand.dtype == problem.precision};
+  int64_t strides = 0;
+  for (int axis = 0; axis < problem.axes; ++axis)
+    strides |= problem.stride(axis, data_column(index));
+  return BoxFormat::of(problem.operands[index], strides, problem.dims, lanes, problem.precision);
 }
 
 }  // namespace

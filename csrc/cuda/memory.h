@@ -1,6 +1,7 @@
 // Moves boxes between memory and a thread's registers, 16 bytes at a time where they are aligned.
 #pragma once
 
+#include "core/problem.h"
 #include "core/region.h"
 #include "cuda/register.h"
 
@@ -35,6 +36,17 @@ struct BoxFormat {
   Dtype dtype;
   bool packed;  // a thread's dimensions are adjacent and aligned, and none is past D
   bool native;  // packed, and of the type that the kernel computes in
+
+  // `batch_strides` is the bitwise or of the strides between boxes, in bytes.
+  static BoxFormat of(const Operand& operand, int64_t batch_strides, int64_t dims, int lanes,
+                      Dtype precision) {
+    const int bytes = lanes * element_size(operand.dtype);
+    const bool packed = operand.dim_stride == 1 && dims % lanes == 0 &&
+                        operand.corner_stride % lanes == 0 &&
+                        (reinterpret_cast<uintptr_t>(operand.data) | batch_strides) % bytes == 0;
+    return {operand.corner_stride, operand.dim_stride, operand.dtype, packed,
+            packed && operand.dtype == precision};
+  }
 };
 
 // Any dtype and strides. A real call, or its eight cases would be most of every kernel's code.

@@ -2,7 +2,6 @@
 
 import contextlib
 
-import pytest
 import torch
 
 from emulator.build import load
@@ -30,10 +29,22 @@ class Emulator:
         has_pairs = (values if forward else upstream).numel() > 0
         self._call(self._module.broadcast, arguments, outputs if has_pairs else [])
 
-    def __getattr__(self, name):
-        if hasattr(self._module, name):
-            raise AttributeError(f"the emulator does not know the outputs of {name}")
-        pytest.skip(f"{name} has no CUDA kernel")
+    def sampled_loss(self, *arguments):
+        losses, slopes, upstream, query_sink, item_sink, _, temperature_gradient = arguments[9:]
+        outputs = (
+            [losses, slopes] if upstream is None else [query_sink, item_sink, temperature_gradient]
+        )
+        self._call(self._module.sampled_loss, arguments, outputs if len(slopes) else [])
+
+    def train(self, *arguments):
+        # It only updates tensors in place.
+        self._call(self._module.train, arguments, [])
+
+    def prepare(self, catalogue):
+        self._call(self._module.prepare, (catalogue,), [catalogue.bounds])
+
+    def search(self, *arguments):
+        self._call(self._module.search, arguments, arguments[-2:])
 
     @contextlib.contextmanager
     def capture(self):
@@ -61,7 +72,7 @@ class Emulator:
 
         def run(_kept_alive=arguments):
             for output in guarded.values():
-                output.inner.fill_(torch.nan)
+                output.inner.fill_(torch.nan if output.inner.is_floating_point() else output.MARK)
             graph.run(self.reversed)
             for output in guarded.values():
                 output.deliver()
@@ -72,7 +83,7 @@ class Emulator:
 class _Guarded:
     """A contiguous output's stand-in, between margins that show a write past either end."""
 
-    MARK = -1234.5
+    MARK = -1234
 
     def __init__(self, output):
         self.output = output

@@ -22,6 +22,20 @@ T __shfl_xor_sync(unsigned members, T value, int distance) {
   return value;
 }
 
+template <class T>
+T __shfl_sync(unsigned members, T value, int source) {
+  return __shfl_xor_sync(members, value, (threadIdx.x % 32) ^ source);
+}
+
+inline unsigned __ballot_sync(unsigned members, bool vote) {
+  unsigned votes = unsigned{vote} << threadIdx.x % 32;
+  for (int distance = 16; distance > 0; distance /= 2)
+    votes |= __shfl_xor_sync(members, votes, distance);
+  return votes;
+}
+
+inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
+
 namespace boxkernels::cuda {
 
 template <class Kernel>

@@ -1,0 +1,222 @@
+// Top-k and rank. Compiled once for each BK_PRECISION.
+//
+// A warp takes one query through a part of the catalogue. For the bounds it has a lane per item, so
+// that a tile's dimension is one coalesced read; it then scores each survivor together, a lane per
+// dimension. Memory bounds a single query, and the parts are as many as fill the device.
+
+#include "core/bound.h"
+#include "core/findings.h"
+#include "core/score.h"
+#include "cuda/kernels.h"
+#include "cuda/lookup.h"
+#include "cuda/tables.h"
+#include "cuda/team_tasks.h"
+
+namespace boxkernels::cuda {
+namespace {
+
+static_assert(kBoundTile == kWarp);
+constexpr unsigned kWholeWarp = ~0u;
+
+// The bounds of the item at one position of a catalogue.
+template <class T>
+struct BoundColumn {
+  T* first;
+
+  BK_DEVICE BoundColumn(const Catalogue& catalogue, int64_t position)
+      : first(static_cast<T*>(catalogue.bounds) + position / kWarp * catalogue.dims * 3 * kWarp +
+              position % kWarp) {}
+
+  BK_DEVICE T& field(int dim, int which) const { return first[(int64_t{dim} * 3 + which) * kWarp]; }
+  BK_DEVICE Bound<One<T>> read(int dim) const {
+    return {field(dim, 0), field(dim, 1), field(dim, 2)};
+  }
+  BK_DEVICE void write(int dim, const Bound<One<T>>& bound) const {
+    field(dim, 0) = bound.lo.part[0];
+    field(dim, 1) = bound.hi.part[0];
+    field(dim, 2) = bound.rate.part[0];
+  }
+};
+
+template <class T>
+struct PrepareItem {
+  Catalogue catalogue;
+  TemperatureTable<One<T>> temps;
+  TableView items;
+
+  // Positions past the last item repeat it.
+  BK_DEVICE void operator()(int64_t position) const {
+    const BoundColumn<T> column(catalogue, position);
+    LookedUp<One<T>> pair{temps, items, nullptr, static_cast<int>(catalogue.dims), Team(1)};
+    pair.item = catalogue.item_at(position < items.rows ? position : items.rows - 1);
+    bool usable = true;
+    pair.for_each_block([&](int dim) {
+      const auto bound = Bound<One<T>>::of(pair.box(kItem, dim), temps.at(dim));
+      usable &= all(bound.in_range());
+      column.write(dim, bound);
+    });
+    if (!usable) pair.for_each_block([&](int dim) { column.write(dim, {0, 0, 0}); });
+  }
+};
+
+template <class T>
+struct Search {
+  SearchProblem problem;  // its `query` and `leaves` are the host's; these are the device's:
+  Table<int32_t, 64> words;
+  Table<TableView, 8> leaves;
+  TemperatureTable<One<T>> temps;
+  TableView items;
+  int64_t parts;
+  T* corners;     // [queries, D, 2]: the hard corners of the common factor; null if unbounded
+  Hit<T>* heaps;  // [queries, parts, capacity]
+  Findings<T>* findings;  // [queries, parts]
+
+  BK_DEVICE Query query() const { return {words.data(), problem.query.size}; }
+  BK_DEVICE LookedUp<One<T>> pair(int64_t query, const Team& team) const {
+    return {temps, items, leaves.data(), static_cast<int>(problem.catalogue.dims), team, query};
+  }
+};
+
+template <class T>
+struct FindCorners {
+  Search<T> search;
+
+  BK_DEVICE void operator()(int64_t query, const Team& team) const {
+    const auto pair = search.pair(query, team);
+    pair.for_each_block([&](int dim) {
+      const auto box = [&](int leaf) { return pair.box(leaf, dim); };
+      store(search.corners + (query * pair.dims + dim) * 2,
+            hard_corners<One<T>>(search.query().common(), box));
+    });
+  }
+};
+
+template <class T>
+struct ScanPart {
+  static constexpr int kDimsPerCheck = 8;
+  Search<T> search;
+
+  // Only lane 0 keeps the findings.
+  BK_DEVICE void operator()(int64_t task, const Team& warp) const {
+    const SearchProblem& problem = search.problem;
+    const Catalogue& catalogue = problem.catalogue;
+    // Neighbouring warps read the same tiles, for different queries.
+    const int64_t query = task % problem.queries, part = task / problem.queries;
+    const int64_t slot = query * search.parts + part;
+    auto found =
+        Findings<T>::of(problem, query, search.heaps + slot * Findings<T>::capacity(problem));
+    const Excluded excluded(problem.exclusions, query, catalogue.size());
+    auto pair = search.pair(query, warp);
+    T limit = Limits<T>::kInfinity;
+
+    // A target is scored first, as if it were a tile before the first.
+    for (int64_t tile = found.target < 0 ? part : part - search.parts; tile < catalogue.tiles();
+         tile += search.parts) {
+      const int64_t position = tile * kWarp + warp.lane;
+      int64_t item = found.target;
+      bool survives = warp.lane == 0;
+      if (tile >= 0) {
+        survives = position < catalogue.size() && !ruled_out(query, position, limit);
+        if (survives) item = catalogue.item_at(position);
+        survives = survives && item != found.target && !excluded(item);
+      }
+      for (unsigned lanes = __ballot_sync(kWholeWarp, survives); lanes; lanes &= lanes - 1) {
+        pair.item = __shfl_sync(kWholeWarp, item, __ffs(lanes) - 1);
+        T log_score = 0;
+        with_kind(search.query().kind(), [&](auto kind) {
+          log_score = score<decltype(kind)::value>(pair, search.query(), true).value.part[0];
+        });
+        if (warp.lane == 0) found.add({log_score, pair.item});
+        limit = loss_limit<T>(__shfl_sync(kWholeWarp, found.threshold, 0), problem.headroom);
+      }
+    }
+    if (warp.lane == 0) search.findings[slot] = found;
+  }
+
+  BK_DEVICE bool ruled_out(int64_t query, int64_t position, T limit) const {
+    if (!search.corners) return false;
+    const int dims = static_cast<int>(search.problem.catalogue.dims);
+    const BoundColumn<T> column(search.problem.catalogue, position);
+    One<T> loss = 0;
+    for (int first = 0; first < dims && !all(loss > limit); first += kDimsPerCheck) {
+#pragma unroll
+      for (int i = 0; i < kDimsPerCheck; ++i) {
+        if (first + i >= dims) break;
+        const auto corners = load<Corners<One<T>>>(search.corners + (query * dims + first + i) * 2);
+        loss = column.read(first + i).add_loss(corners, loss);
+      }
+    }
+    return all(loss > limit);
+  }
+};
+
+// The lanes sift the other parts' hits, and lane 0 adds the few that can matter to the first's.
+template <class T>
+struct MergeParts {
+  Search<T> search;
+
+  BK_DEVICE void operator()(int64_t query, const Team& warp) const {
+    const Findings<T>* const parts = search.findings + query * search.parts;
+    Findings<T> found = parts[0];
+    for (int64_t part = 1; part < search.parts; ++part) {
+      const Findings<T> other = parts[part];
+      found.rivals += other.rivals;
+      for (int64_t first = 0; first < other.size; first += kWarp) {
+        const T threshold = __shfl_sync(kWholeWarp, found.threshold, 0);
+        const int64_t mine = first + warp.lane;
+        const bool matters =
+            mine < other.size && !scores_higher(threshold, other.best[mine].log_score);
+        unsigned lanes = __ballot_sync(kWholeWarp, matters);
+        for (; lanes && warp.lane == 0; lanes &= lanes - 1)
+          found.add(other.best[first + __ffs(lanes) - 1]);
+      }
+    }
+    if (warp.lane == 0) found.template finish<T>(search.problem, query);
+  }
+};
+
+}  // namespace
+
+template <class T>
+void run_prepare(Stream& stream, const Catalogue& catalogue) {
+  const int dims = static_cast<int>(catalogue.dims);
+  launch_for_each(stream, catalogue.tiles() * kWarp,
+                  PrepareItem<T>{catalogue,
+                                 {stream, catalogue.temperatures, dims},
+                                 TableView::of<One<T>>(catalogue.items, dims)});
+}
+
+template <class T>
+void run_search(Stream& stream, const SearchProblem& problem) {
+  const Catalogue& catalogue = problem.catalogue;
+  const int dims = static_cast<int>(catalogue.dims);
+  std::vector<TableView> leaves;
+  for (int i = 0; i < problem.leaf_count; ++i)
+    leaves.push_back(TableView::of<One<T>>(problem.leaves[i], dims));
+
+  // A part must be long beside its own list, or its threshold would never rise.
+  const int64_t capacity = Findings<T>::capacity(problem);
+  const int64_t affordable = catalogue.size() / std::max<int64_t>(16 * capacity, 2 * kWarp);
+  const int64_t wanted = divide_up(16 * stream.multiprocessors(), problem.queries);
+  const int64_t parts = std::max<int64_t>(1, std::min(affordable, wanted)),
+                scans = problem.queries * parts;
+  const bool bounded = catalogue.bounds && problem.query.common().count > 0;
+
+  const Search<T> search{problem,
+                         {stream, problem.query.words, problem.query.size},
+                         {stream, leaves.data(), problem.leaf_count},
+                         {stream, catalogue.temperatures, dims},
+                         TableView::of<One<T>>(catalogue.items, dims),
+                         parts,
+                         bounded ? allocate<T>(stream, problem.queries * dims * 2) : nullptr,
+                         allocate<Hit<T>>(stream, scans * capacity),
+                         allocate<Findings<T>>(stream, scans)};
+  if (bounded) launch_teams(stream, problem.queries, dims, FindCorners<T>{search});
+  launch_teams(stream, scans, kWarp, ScanPart<T>{search});
+  launch_teams(stream, problem.queries, kWarp, MergeParts<T>{search});
+}
+
+template void run_prepare<BK_PRECISION>(Stream&, const Catalogue&);
+template void run_search<BK_PRECISION>(Stream&, const SearchProblem&);
+
+}  // namespace boxkernels::cuda
