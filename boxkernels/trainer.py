@@ -26,7 +26,7 @@ LearningRate = float | tuple[float, float] | Tensor
 _LOSSES = ("nce", "softmax")
 # How many dimensions one native call sweeps, on the CPU and on a GPU. Between calls, which take a
 # fraction of a second, Python reports progress and sees Ctrl-C.
-_CPU_CALL_WORK, _GPU_CALL_WORK = 2**25, 2**27
+_CPU_CALL_WORK, _GPU_CALL_WORK = 2**26, 2**27
 _MAX_CALL_STEPS = 4096
 # The most elements that one step's gradients may take.
 _MAX_STEP_ELEMENTS = 2**32

@@ -70,6 +70,24 @@ def test_steps_match_an_autograd_loop(
             torch.testing.assert_close(table.double(), copy.detach(), rtol=0, atol=tolerance)
 
 
+def test_temperatures_by_dimension(device):
+    tables, pairs = make_data(device, dims=80)
+    options = {"intersection_temp": 0.1, "volume_temp": (torch.rand(160) + 0.1).to(device)[::2]}
+    trainer = bk.Trainer(*tables, **options)
+    order, negatives = trainer.samples(50, 5)
+    expected = bk.nce_loss(*tables, pairs[0][order], pairs[1][order], negatives, **options)
+    assert trainer.epoch(*pairs) == pytest.approx(expected.item(), rel=1e-5)
+
+
+def test_large_tables_train_as_small_ones_do(instruction_set):
+    """They are grouped by hashing and trained in place; small ones are indexed and copied."""
+    (queries, items), pairs = make_data("cpu", pairs=3000, dims=64, sizes=(50, 13))
+    spread, spread_items = queries.repeat_interleave(400, 0), items.clone()
+    bk.Trainer(queries, items, **SOFT).epoch(*pairs)
+    bk.Trainer(spread, spread_items, **SOFT).epoch(pairs[0] * 400, pairs[1])
+    torch.testing.assert_close((spread[::400], spread_items), (queries, items), rtol=0, atol=0)
+
+
 def test_a_rate_for_each_step(device):
     (tables, pairs), results = make_data(device), []
     for rate in [(0.03, 0.01), torch.tensor([0.03, 0.02, 0.01])]:
@@ -89,9 +107,9 @@ def test_untouched_rows_stay_put(device):
         assert (table != old).flatten(1).any(1).nonzero().tolist() == [[1]]
 
 
-@pytest.mark.parametrize("batch_size", [64, 1000])
-def test_one_seed_gives_the_same_bits_on_any_thread_count(instruction_set, batch_size):
-    tables, pairs = make_data("cpu", pairs=3000, dims=24, sizes=(100, 300))
+@pytest.mark.parametrize(("batch_size", "dims"), [(64, 24), (1000, 150)])
+def test_one_seed_gives_the_same_bits_on_any_thread_count(instruction_set, batch_size, dims):
+    tables, pairs = make_data("cpu", pairs=3000, dims=dims, sizes=(100, 300))
 
     def train(threads, seed):
         trained = [table.clone() for table in tables]

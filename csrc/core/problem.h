@@ -27,6 +27,10 @@ struct TemperatureSource {
   double value;
   Dtype dtype;
 
+  BK_INLINE TemperatureSource from(int64_t first) const {
+    return {static_cast<const char*>(data) + first * stride * element_size(dtype), stride, value,
+            dtype};
+  }
   template <class T>
   BK_INLINE T at(int64_t dim) const {
     return data ? read_element<T>(data, dtype, dim * stride) : static_cast<T>(value);
@@ -37,6 +41,11 @@ struct TemperatureArguments {
   TemperatureSource tau;
   TemperatureSource nu;
   bool gumbel_shift;
+
+  // Those of the dimensions from `first` on.
+  BK_INLINE TemperatureArguments from(int64_t first) const {
+    return {tau.from(first), nu.from(first), gumbel_shift};
+  }
 };
 
 // What moves along the batch axes. The pair column counts pairs; the others count bytes.

@@ -43,7 +43,7 @@ BK_INLINE Region<V> fold(int count, Load box, const Temperatures<V>& temperature
     return mul_add(excess, select(gap > V(0), small, V(1)), small);
   };
   // Finite corners, or two boxes [-inf, inf] would differ by NaN.
-  const Corners<V> first = box(0);
+  Corners<V> first = box(0);
   Region<V> region{at_least(first.lo, -LimitsOf<V>::kMax), at_most(first.hi, LimitsOf<V>::kMax), 0,
                    0};
   for (int i = 1; i < count; ++i) {
@@ -65,18 +65,22 @@ BK_INLINE V unfold(int count, Load box, Add add, const Region<V>& region,
     add(0, gradient);
     return V(0);
   }
-  const Corners<V> per_mass{gradient.lo / (region.lo_excess + 1),
-                            gradient.hi / (region.hi_excess + 1)};
+  Corners<V> per_mass{gradient.lo / (region.lo_excess + 1), gradient.hi / (region.hi_excess + 1)};
+  if (count == 2 && !tau_wanted) {
+    // Of two boxes, the one short of the corner has the whole excess.
+    Corners<V> first = box(0);
+    const auto lo_short = first.lo<region.lo, hi_short = first.hi> region.hi;
+    const V lo = per_mass.lo * region.lo_excess, hi = per_mass.hi * region.hi_excess;
+    add(0, Corners<V>{select(lo_short, lo, per_mass.lo), select(hi_short, hi, per_mass.hi)});
+    add(1, Corners<V>{select(lo_short, per_mass.lo, lo), select(hi_short, per_mass.hi, hi)});
+    return V(0);
+  }
   V tau_gradient = 0;
   for (int i = 0; i < count; ++i) {
-    const Corners<V> member = box(i);
+    Corners<V> member = box(i);
     const V lo_depth = (member.lo - region.lo) * temperatures.corner_scale;
     const V hi_depth = (region.hi - member.hi) * temperatures.corner_scale;
-    // Of two boxes, the one short of the corner has the whole excess.
-    const Corners<V> mass = count == 2 ? Corners<V>{select(lo_depth < V(0), region.lo_excess, V(1)),
-                                                    select(hi_depth < V(0), region.hi_excess, V(1))}
-                                       : Corners<V>{decay(lo_depth), decay(hi_depth)};
-    const Corners<V> part{per_mass.lo * mass.lo, per_mass.hi * mass.hi};
+    Corners<V> part{per_mass.lo * decay(lo_depth), per_mass.hi * decay(hi_depth)};
     add(i, part);
     if (tau_wanted) {
       tau_gradient = tau_gradient - part.lo * at_least(lo_depth, -LimitsOf<V>::kMax) +

@@ -36,7 +36,7 @@ struct LossProblem {
 // A contiguous table that the trainer updates in place.
 struct TrainedTable {
   void* boxes;    // [rows, 2, D]
-  void* moments;  // [rows, 2, 2, D]: Adam's first, then its second; null if the table is frozen
+  void* moments;  // [rows, 4 D], laid out as the back end likes; null if the table is frozen
   int64_t rows;
 };
 

@@ -6,6 +6,23 @@
 
 namespace boxkernels::BK_TARGET {
 
+// Turns the log2 scores of up to a register of rows, [rows, candidates], into their slopes ×
+// `share`, in place. Returns the rows' losses.
+template <class T>
+OneRegister<T> take_losses(const Objective& objective, T* values, int rows,
+                           const OneRegister<T>& share) {
+  using P = OneRegister<T>;
+  const auto read = [&](int64_t j) {
+    P lanes = -1;
+    for (int row = 0; row < rows; ++row) lane(lanes, row) = values[row * objective.candidates + j];
+    return lanes;
+  };
+  return row_loss<P>(objective, read, [&](int64_t j, const P& slope) {
+    const P scaled = slope * share;
+    for (int row = 0; row < rows; ++row) values[row * objective.candidates + j] = lane(scaled, row);
+  });
+}
+
 template <class T>
 class IndexedRows {
  public:
@@ -59,26 +76,12 @@ class IndexedRows {
     for (int i = 0; i < pairs.live; ++i) values[i] = lanes.part[0][i];
   }
 
-  // Turns the log2 scores of up to a register of rows, [rows, candidates], into slopes in place.
-  // Returns the rows' losses.
-  P take_losses(const Objective& objective, T* values, int rows) const {
-    const auto read = [&](int64_t j) {
-      P lanes = -1;
-      for (int row = 0; row < rows; ++row) lanes.part[0][row] = values[row * candidates_ + j];
-      return lanes;
-    };
-    return row_loss<P>(objective, read, [&](int64_t j, const P& slope) {
-      for (int row = 0; row < rows; ++row) values[row * candidates_ + j] = slope.part[0][row];
-    });
-  }
-
  private:
   static constexpr int kLookahead = 2 * kPairs;
 
-  // Rows are drawn at random, so the hardware cannot guess them. It does follow a long one.
+  // Rows are drawn at random, so the hardware cannot guess them.
   BK_INLINE void fetch(const Table& table, int64_t row) const {
-    const int64_t bytes = smaller<int64_t>(2 * pairs.dims * sizeof(T), 1024);
-    for (int64_t line = 0; line < bytes; line += 64) prefetch(table.row(row), line);
+    prefetch_box(table.row(row), table.boxes.corner_stride * sizeof(T), pairs.dims * sizeof(T));
   }
 
   const Table tables_[2];

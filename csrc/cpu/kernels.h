@@ -33,27 +33,39 @@ struct LossRows {
   void* temperature_gradient;  // [2, D], added to
 };
 
-// A training step's rows are shared out in groups of this many.
-inline constexpr int kStepGroup = 8;
+// The fewest dimensions worth a slab of their own.
+inline constexpr int kSlabDims = 32;
 
-// A training step's working memory. Its entries are its rows' queries, then their candidates.
-struct Step {
-  int64_t index;
-  int64_t rows;
-  int64_t* ids;      // [entries]
-  void* gradients;   // [entries, 2, D], each still to be multiplied by its scale
-  void* scales;      // [entries]
-  int64_t* earlier;  // [entries]: the previous entry for the same box, or -1
-  double* losses;    // [rows], weighted
+// A slab's part of a table.
+struct SlabTable {
+  Table boxes;    // writable, in place or a copy
+  char* moments;  // [rows, 2, 2, dims]: Adam's first, then its second
+};
+
+// A training step, as far as some of the dimensions go. Its entries, the uses of a box, are the
+// rows' queries and then their candidates.
+struct Slab {
+  int64_t first_dim;
+  int64_t dims;
+  SlabTable queries;
+  SlabTable items;
+  int64_t* ids;           // [entries]
+  void* weights;          // [rows]
+  void* log2_scores;      // [pairs]: these dimensions' part
+  void* query_gradients;  // [pairs, 2, dims], of each pair's log score
+  void* item_gradients;
+  int64_t step = 0;
+  int64_t rows = 0;
 
   BK_INLINE int64_t* query_ids() const { return ids; }
   BK_INLINE int64_t* item_ids() const { return ids + rows; }
 };
 
-struct TouchedRow {
-  void* box;
-  void* moments;
-  int64_t entry;  // its last
+struct Update {
+  const int32_t* last_entries;  // one for each row to update
+  int64_t count;
+  const int32_t* earlier;  // [entries]: the previous entry for the same row, or -1
+  const void* scales;      // [pairs]: d loss / d log score
 };
 
 // Receives what a scan finds. Queries are counted from the scan's first. When ranking, each query's
@@ -82,8 +94,11 @@ struct Kernels {
   void (*run_slice)(const Problem&, const Slice&);
   void (*run_tile)(const Problem&, const Tile&);
   void (*run_loss)(const LossProblem&, const LossRows&);
-  void (*differentiate_rows)(const TrainingProblem&, const Step&, int64_t begin, int64_t end);
-  void (*update_rows)(const TrainingProblem&, const Step&, const TouchedRow*, int64_t count);
+  void (*differentiate_rows)(const TrainingProblem&, const Slab&, int64_t begin, int64_t end);
+  // Writes the pairs' scales, from every slab's scores. Returns the sum of the weighted losses.
+  double (*weigh_pairs)(const TrainingProblem&, const Slab* slabs, int count, const Slab& own,
+                        void* scales);
+  void (*update_rows)(const TrainingProblem&, const Slab&, const Update&);
   void (*prepare_tiles)(const Catalogue&, int64_t begin, int64_t end);
   void (*run_scan)(const SearchProblem&, const Scan&);
 };

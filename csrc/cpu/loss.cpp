@@ -16,7 +16,7 @@ void forward(const LossProblem& problem, const LossRows& task, IndexedRows<T>& l
         problem.query_ids + row, problem.item_ids + row * candidates, rows,
         [&](int64_t first) { layout.write(values + first, sweep(layout.pairs, kQuery)); });
     store(static_cast<T*>(problem.losses), Block{row, rows},
-          layout.take_losses(problem.objective, values, rows).part[0]);
+          take_losses<T>(problem.objective, values, rows, 1).part[0]);
   }
 }
 

@@ -9,7 +9,7 @@ namespace boxkernels::BK_TARGET {
 template <class T>
 class RowPack {
  public:
-  using Pairs = Rows<T>;
+  using Pairs = Rows<T, Register<T>::kInterleave, true>;
   static constexpr int kPairs = Pairs::kCount;
 
   RowPack(const Problem& problem, const Slice& slice, const TemperatureTable<T>& table)

@@ -18,7 +18,8 @@ struct RowPointers {
   bool overwrite;  // no other pair adds to these gradients, and each is written once
 };
 
-template <class T, int kPairs = Register<T>::kInterleave>
+// `kStreams`: whether boxes come in order, so that the next ones can be prefetched from these.
+template <class T, int kPairs = Register<T>::kInterleave, bool kStreams = false>
 struct Rows {
   using Dim = Lanes<Register<T>, kPairs>;
   using Pair = OneRegister<T>;  // lane i is pair i % kPairs
@@ -50,7 +51,7 @@ struct Rows {
     };
     if (__builtin_expect(at.count == kWidth<T>, true)) {
       return corners([&](const T* row, T) BK_INLINE_LAMBDA {
-        prefetch(row + at.first, rows.ahead);
+        if constexpr (kStreams) prefetch(row + at.first, rows.ahead);
         return load(row + at.first);
       });
     }
@@ -126,17 +127,18 @@ struct Rows {
 };
 
 // A conjunction that the pairs share is folded, and unfolded, in one register.
-template <class T, int kPairs, class V>
-BK_INLINE Region<V> fold_leaves(const Rows<T, kPairs>& pairs, Leaves leaves, Block at,
+template <class T, int kPairs, bool kStreams, class V>
+BK_INLINE Region<V> fold_leaves(const Rows<T, kPairs, kStreams>& pairs, Leaves leaves, Block at,
                                 const Temperatures<V>& temps) {
   if (!pairs.one_query) return fold_each(pairs, leaves, at, temps);
   const auto box = [&](int i) BK_INLINE_LAMBDA { return pairs.box_once(leaves.operands[i], at); };
   return fold(leaves.count, box, temps.map(Repeat<OneRegister<T>>{})).map(Repeat<V>{});
 }
 
-template <class T, int kPairs, class V>
-BK_INLINE V unfold_leaves(Rows<T, kPairs>& pairs, Leaves leaves, Block at, const Region<V>& region,
-                          const Corners<V>& gradient, const Temperatures<V>& temps) {
+template <class T, int kPairs, bool kStreams, class V>
+BK_INLINE V unfold_leaves(Rows<T, kPairs, kStreams>& pairs, Leaves leaves, Block at,
+                          const Region<V>& region, const Corners<V>& gradient,
+                          const Temperatures<V>& temps) {
   if (!pairs.one_query) return unfold_each(pairs, leaves, at, region, gradient, temps);
   using One = OneRegister<T>;
   const auto box = [&](int i) BK_INLINE_LAMBDA { return pairs.box_once(leaves.operands[i], at); };

@@ -137,9 +137,7 @@ class Scanner {
 
   BK_INLINE void consider(int query, int64_t item) {
     if (!scan_.collector->wants(query, item)) return;
-    for (int64_t line = 0; line < smaller<int64_t>(2 * dims_ * sizeof(T), 512); line += 64) {
-      prefetch(catalogue_.items.row(item), line);
-    }
+    prefetch_box(catalogue_.items.row(item), dims_ * sizeof(T), dims_ * sizeof(T));
     Searcher& searcher = searchers_[query];
     searcher.items[searcher.waiting++] = item;
     if (searcher.waiting == kPairs) score_waiting(query);

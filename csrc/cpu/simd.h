@@ -94,6 +94,14 @@ BK_INLINE void prefetch(const void* base, int64_t bytes = 0) {
   __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + bytes));
 }
 
+// The start of both corners of a box, in bytes. The hardware follows a longer one by itself.
+BK_INLINE void prefetch_box(const void* box, int64_t corner_stride, int64_t corner_bytes) {
+  for (int64_t line = 0; line < smaller<int64_t>(corner_bytes, 512); line += 64) {
+    prefetch(box, line);
+    prefetch(box, corner_stride + line);
+  }
+}
+
 template <class T>
 BK_INLINE void accumulate(T* row, Block at, Vector<T> value) {
   store(row, at, load(row, at) + value);

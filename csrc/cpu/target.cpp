@@ -10,14 +10,10 @@ namespace boxkernels::BK_TARGET {
 template <class T>
 constexpr int kTileItems = kWidth<T> * Register<T>::kTileInterleave;
 
-const Kernels kKernels{BK_NAME(BK_TARGET),
-                       {kTileItems<float>, kTileItems<double>},
-                       run_slice,
-                       run_tile,
-                       run_loss,
-                       differentiate_rows,
-                       update_rows,
-                       prepare_tiles,
-                       run_scan};
+const Kernels kKernels{BK_NAME(BK_TARGET), {kTileItems<float>, kTileItems<double>},
+                       run_slice,          run_tile,
+                       run_loss,           differentiate_rows,
+                       weigh_pairs,        update_rows,
+                       prepare_tiles,      run_scan};
 
 }  // namespace boxkernels::BK_TARGET

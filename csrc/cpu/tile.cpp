@@ -133,7 +133,6 @@ class TileRunner {
       const Operand& operand = problem_.operands[leaf];
       const char* data = operand.data + offset(data_column(leaf), tile_.query_axis, query);
       T* const spare = rows_memory_.data() + 8 * padded<T>(dims_) + leaf * 2 * dims_;
-      leaves_[leaf].ahead = 0;
       point_at(operand, data, dims_, spare, leaves_[leaf], 0);
     }
   }
