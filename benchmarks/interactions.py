@@ -7,8 +7,6 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from boxkernels.data import load_movielens_1m
-
 NUM_USERS, NUM_ITEMS, NUM_PAIRS = 6_040, 3_706, 1_000_209
 
 
@@ -49,6 +47,9 @@ def load_interactions(folder: Path | None, device: torch.device) -> Interactions
 
 
 def _read_pairs(folder: Path) -> tuple[Tensor, Tensor]:
+    # Imported here, so that generated data needs neither pandas nor pooch.
+    from boxkernels.data import load_movielens_1m
+
     try:
         ratings = load_movielens_1m(folder).interactions
     except (FileNotFoundError, ValueError) as error:

@@ -70,7 +70,8 @@ def _check_part(part: Tensor, batch: tuple[int, ...], items: Tensor) -> None:
 
 
 def _sparse_keys(matrix: Tensor, size: int) -> Tensor:
-    rows, columns = matrix.to_sparse_coo()._indices().unbind()
+    indices: Tensor = matrix.to_sparse_coo()._indices()
+    rows, columns = indices.unbind()
     check_index_range("exclude", columns, size)
     return rows * size + columns
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from boxkernels import Box, reference
+from boxkernels import Box, _native, reference
 
 SOFT = {"intersection_temp": 0.125, "volume_temp": 0.25}
 HARD = {"intersection_temp": 0.0, "volume_temp": 0.0}
@@ -40,6 +40,18 @@ def using_threads(count):
         yield
     finally:
         torch.set_num_threads(previous)
+
+
+@contextlib.contextmanager
+def capture(device):
+    """Yields a function that replays the kernels launched inside."""
+    if device.type == "cpu":
+        with _native.kernels(None).capture() as replay:
+            yield replay
+    else:
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            yield graph.replay
 
 
 def leaf_count(formula):

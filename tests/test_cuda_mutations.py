@@ -38,9 +38,17 @@ MUTATIONS = {
     ),
     "one partial sum too many": ("totals.cu", "part < count", "part <= count"),
     "a vector load without its alignment check": (
-        "matrix.cu",
-        "reinterpret_cast<uintptr_t>(operand.data) % bytes == 0",
-        "true",
+        "memory.h",
+        "reinterpret_cast<uintptr_t>(operand.data) | batch_strides",
+        "batch_strides",
+    ),
+    "no barrier in the sort": ("sort.h", "__syncthreads();", ""),
+    "no warp barrier before a row's slopes are read": ("train.cu", "__syncwarp(team.members);", ""),
+    "one entry too few": ("train.cu", "end < entries &&", "end < entries - 1 &&"),
+    "one part of a search too few": (
+        "search.cu",
+        "part < search.parts;",
+        "part < search.parts - 1;",
     ),
 }
 
@@ -56,7 +64,7 @@ def test_a_mutation_turns_the_emulator_red(mutation, tmp_path):
 
     command = [sys.executable, "-m", "pytest", "-qx", "--tb=line", "-k", "emulated"]
     result = subprocess.run(
-        [*command, TESTS / "test_cuda_geometry.py"],
+        [*command, TESTS / "test_cuda_geometry.py", TESTS / "test_cuda_tables.py"],
         env=os.environ | {"BOXKERNELS_EMULATED_SOURCES": str(sources)},
         capture_output=True,
         text=True,

@@ -1,6 +1,5 @@
 """Graphs, streams and devices, and what happens where there is no GPU."""
 
-import contextlib
 import os
 import re
 import subprocess
@@ -8,24 +7,12 @@ import sys
 
 import pytest
 import torch
-from support import QUERIES, SOFT, apply, differentiate, random_boxes, random_inputs
+from support import QUERIES, SOFT, apply, capture, differentiate, random_boxes, random_inputs
 
 import boxkernels as bk
 from boxkernels import _native
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-
-
-@contextlib.contextmanager
-def capture(device):
-    """Yields a function that replays the kernels launched inside."""
-    if device.type == "cpu":
-        with _native.kernels(None).capture() as replay:
-            yield replay
-    else:
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
-            yield graph.replay
 
 
 def many_negations(a, b, c, d, e, f):

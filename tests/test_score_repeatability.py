@@ -11,6 +11,7 @@ from support import (
     differentiate,
     learned,
     random_inputs,
+    using_threads,
 )
 
 import boxkernels as bk
@@ -26,10 +27,9 @@ PATTERNS = {
 
 
 @pytest.fixture
-def _restore_torch_settings():
-    threads, deterministic = torch.get_num_threads(), torch.are_deterministic_algorithms_enabled()
+def _restore_determinism():
+    deterministic = torch.are_deterministic_algorithms_enabled()
     yield
-    torch.set_num_threads(threads)
     torch.use_deterministic_algorithms(deterministic)
 
 
@@ -38,7 +38,7 @@ def assert_same_bits(results):
         torch.testing.assert_close(result, results[0], rtol=0, atol=0)
 
 
-@pytest.mark.usefixtures("instruction_set", "_restore_torch_settings")
+@pytest.mark.usefixtures("instruction_set")
 @pytest.mark.parametrize("learn", [False, True])
 @pytest.mark.parametrize("pattern", PATTERNS)
 @pytest.mark.parametrize("kind", ["box", "difference", "union"])
@@ -49,8 +49,8 @@ def test_any_thread_count(kind, pattern, learn):
     options = tensors if learn else SOFT
     results = []
     for threads in (1, 2, 5):
-        torch.set_num_threads(threads)
-        results.append(differentiate(bk.log_score, QUERIES[kind], boxes, upstream, **options))
+        with using_threads(threads):
+            results.append(differentiate(bk.log_score, QUERIES[kind], boxes, upstream, **options))
     assert_same_bits(results)
 
 
@@ -61,7 +61,7 @@ def test_work_split_between_threads_is_right(pattern):
     assert_matches_reference(bk.log_score, QUERIES["box"], boxes, **SOFT)
 
 
-@pytest.mark.usefixtures("_restore_torch_settings")
+@pytest.mark.usefixtures("_restore_determinism")
 @pytest.mark.parametrize("kind", ["box", "two negations"])
 def test_deterministic_algorithms(device, kind):
     boxes = random_inputs(QUERIES[kind], (9, 1), (70,), dims=17, device=device)
