@@ -13,6 +13,8 @@ __all__ = ["BoxEmbedding"]
 
 Parameterization = Literal["corners", "lower_side"]
 
+_STARTING_SIDE = 0.1  # As a share of the scale.
+
 
 class BoxEmbedding(torch.nn.Module):
     """A lookup table of boxes, as `torch.nn.Embedding` is one of vectors.
@@ -55,12 +57,9 @@ class BoxEmbedding(torch.nn.Module):
 
     @torch.no_grad()
     def reset_parameters(self) -> None:
-        lower, second = self.weight.unbind(1)
-        lower.uniform_(0, 0.9 * self.scale)
-        if self.parameterization == "corners":
-            second.copy_(lower + 0.1 * self.scale)
-        else:
-            second.fill_(self.scale * math.log(math.expm1(0.1)))
+        place_at_random(self.weight, self.scale)
+        if self.parameterization == "lower_side":
+            self.weight[:, 1] = self.scale * math.log(math.expm1(_STARTING_SIDE))
 
     def forward(self, indices: Tensor) -> Tensor:
         """The boxes `[..., 2, D]` at indices `[...]`."""
@@ -78,6 +77,16 @@ class BoxEmbedding(torch.nn.Module):
             return rows
         lower, raw_side = rows.unbind(-2)
         return torch.stack([lower, lower + functional.softplus(raw_side, 1 / self.scale)], -2)
+
+
+def place_at_random(
+    boxes: Tensor, scale: float, generator: torch.Generator | None = None
+) -> Tensor:
+    """Fill `boxes` `[N, 2, D]` with small cubes inside [0, scale], as training starts from."""
+    lower, upper = boxes.unbind(1)
+    lower.uniform_(0, (1 - _STARTING_SIDE) * scale, generator=generator)
+    upper.copy_(lower + _STARTING_SIDE * scale)
+    return boxes
 
 
 def _lookup(table: Tensor, indices: Tensor, sparse: bool) -> Tensor:

@@ -32,8 +32,9 @@ class IdColumn:
                 f"{table_name} has no {name!r} at index {abridge(table.index[missing].tolist())}; "
                 "fill in or drop those rows"
             )
-        if uniques.dtype in (np.float16, np.float32):
-            raise TypeError(f"{table_name}[{name!r}] is {uniques.dtype}, which rounds large ids")
+        dtype = np.asarray(uniques[:1]).dtype  # Sees through nullable, Arrow and categorical types.
+        if dtype in (np.float16, np.float32):
+            raise TypeError(f"{table_name}[{name!r}] is {dtype}, which rounds large ids")
         return cls([as_id(value, kind) for value in values], codes.astype(np.int64, copy=False))
 
     def positions(self, ids: Ids) -> Positions:

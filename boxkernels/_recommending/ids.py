@@ -48,9 +48,7 @@ class Ids:
 
     def positions(self, ids: OneOrMany) -> Positions:
         """Positions of ids that must all be known."""
-        several = isinstance(ids, Iterable) and not isinstance(ids, (str, bytes))
-        values: list[Any] = list(ids) if several else [ids]  # type: ignore[arg-type]
-        checked = [as_id(value, self.kind) for value in values]
+        checked = _listed(ids, self.kind)
         found = self.find(checked)
         if (found < 0).any():
             unknown = list(dict.fromkeys(checked[at] for at in np.flatnonzero(found < 0)))
@@ -81,6 +79,16 @@ class Ids:
         ]
         names = " or ".join(repr(folded[name]) for name in nearest[:3])
         return f"; did you mean {names}?" if names else ""
+
+
+def _listed(ids: object, kind: str) -> list[Id]:
+    if isinstance(ids, pd.DataFrame):  # Iterating would take its column labels for ids.
+        raise TypeError(f"{kind} ids must be one column, not a whole DataFrame")
+    if hasattr(ids, "__array__"):  # Also a tensor, or an array of no dimensions.
+        ids = np.atleast_1d(ids)
+    if isinstance(ids, Iterable) and not isinstance(ids, (str, bytes)):
+        return [as_id(value, kind) for value in ids]
+    return [as_id(ids, kind)]
 
 
 def as_id(value: object, kind: str) -> Id:

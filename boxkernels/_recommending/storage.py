@@ -74,11 +74,15 @@ def destination(path: FilePath) -> Path:
         raise OSError(f"cannot save to {path}: it is a folder or a device, not a file")
     if not os.access(target.parent, os.W_OK):
         raise PermissionError(f"cannot save to {path}: {target.parent} is not writable")
+    if target.exists() and not os.access(target, os.W_OK):  # Renaming over it would not ask.
+        raise PermissionError(f"cannot save to {path}: the file is read-only")
     return target
 
 
 def read(path: FilePath) -> Contents:
     source = Path(path).expanduser()
+    if source.exists() and not source.is_file():
+        raise ModelFileError(f"{path} is a folder, a pipe or a device, not a model file")
     source.open("rb").close()  # For the operating system's own error, which safetensors rewords.
     with reporting_damage(path), safetensors.safe_open(source, "numpy") as file:
         metadata = file.metadata() or {}

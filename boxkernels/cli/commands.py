@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from boxkernels._recommending.columns import IdColumn
 from boxkernels._recommending.ids import Id, Ids
 from boxkernels._recommending.storage import destination
 from boxkernels.cli.arguments import TRAINING_OPTIONS
@@ -84,13 +85,14 @@ def demo(options: Namespace) -> None:
 
 
 def _match_id_types(tables: list[pd.DataFrame]) -> None:
-    """Parquet keeps integers and CSV has only text, so where they meet, ids compare as text."""
+    """Parquet keeps numbers and CSV has only text, so where they meet, ids compare as text."""
     for name in ("user", "item"):
-        holders = [table for table in tables if name in table]
-        if len({table[name].dtype.kind in "iu" for table in holders}) > 1:
-            for table in holders:
-                if table[name].dtype.kind in "iu":
-                    table[name] = table[name].astype(str)
+        holders = [table for table in tables if name in table and len(table)]
+        numeric = [table for table in holders if not isinstance(table[name].iloc[0], str)]
+        if len(numeric) < len(holders):
+            for table in numeric:
+                ids = IdColumn.read(table, "the Parquet table", name, name)
+                table[name] = pd.Index(map(str, ids.distinct)).take(ids.codes)
 
 
 def _typed_ids(texts: list[str] | None, known: "pd.Index[Any]") -> list[Id] | None:

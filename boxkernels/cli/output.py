@@ -22,6 +22,8 @@ def _print_table(frame: pd.DataFrame) -> None:
     if frame.empty:
         print("No items match.")
         return
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A terminal may lack a name's letters.
     shown = frame.dropna(axis="columns", how="all")
     rows = [map(_readable, row) for row in shown.itertuples(index=False)]
     sides = ["right" if dtype.kind in "if" else "left" for dtype in shown.dtypes]

@@ -7,7 +7,7 @@ import re
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TextIO
+from typing import NamedTuple, TextIO
 
 import pandas as pd
 
@@ -17,6 +17,7 @@ MAX_LINES_ABOVE_HEADER = 50
 
 _SEPARATORS = ",;\t|"
 _PARQUET_SUFFIXES = (".parquet", ".pq")
+_ROUNDED_NUMBER = r"\d[.,]\d+E\+\d\d"
 _CHUNK_ROWS = 500_000
 
 
@@ -44,6 +45,7 @@ def read_columns(
         else:
             with source.open(encoding=encoding) as file:
                 table, unit = _read_text(file, columns), "line"
+                _warn_of_rounding(table, path)
         _check_filled(table, unit)
     except UnicodeError as error:
         raise ValueError(
@@ -59,9 +61,16 @@ def _read_parquet(path: Path, columns: Sequence[str]) -> pd.DataFrame:
     import pyarrow.parquet  # Slow to import, and only its schema is needed here.
 
     with path.open("rb") as file:
-        names = pyarrow.parquet.read_schema(file).names
+        schema = pyarrow.parquet.read_schema(file)
+        # pandas saves an index of evenly spaced integers as a description, not as a column.
+        indexes = (schema.pandas_metadata or {}).get("index_columns", [])
+        ranges = [
+            str(index["name"]) for index in indexes if isinstance(index, dict) and index["name"]
+        ]
+        names = schema.names + ranges
         chosen = [names[position] for position in _locate(columns, names)]
-        table = pd.read_parquet(file, columns=chosen, dtype_backend="numpy_nullable")
+        stored = [name for name in chosen if name in schema.names]
+        table = pd.read_parquet(file, columns=stored, dtype_backend="numpy_nullable")
     table = table.reset_index(drop=all(name in table for name in chosen))[chosen]
     return table.set_axis(list(columns), axis="columns").set_axis(table.index + 1)
 
@@ -131,22 +140,46 @@ def _simplified(name: str) -> str:
 
 def _data_rows(chunk: pd.DataFrame, header: _Header, positions: list[int]) -> pd.DataFrame:
     """The wanted cells, without blank rows or the repeated headers of joined files."""
-    overflowing = chunk.index[chunk[len(header.cells)].str.strip() != ""]
+    # Separators that trail the header make no room for more cells.
+    width = max(at for at, cell in enumerate(header.cells, start=1) if cell.strip())
+    overflowing = chunk.index[(_stripped(chunk.iloc[:, width:]) != "").any(axis="columns")]
     if len(overflowing):
         raise ValueError(
             f"line {abridge(overflowing.tolist())} has more cells than the header; "
             f"put names that contain {header.separator!r} in quotes"
         )
     cells = _stripped(chunk[positions])
+    for position in positions:
+        broken = cells[position][cells[position].str.contains("\n", regex=False)]
+        runaway = broken.index[broken.str.contains(header.separator, regex=False)]
+        if len(runaway):
+            raise ValueError(
+                f"the id on line {runaway[0]} seems to take in the rows below it: close its quote, "
+                "or remove the line break"
+            )
     without_ids = _stripped(chunk[(cells == "").all(axis="columns")])
     blank = without_ids.index[(without_ids == "").all(axis="columns")]
-    names: Any = [header.cells[position].strip() for position in positions]
-    repeated = cells.index[(cells == names).all(axis="columns")]
-    return cells.drop(blank.union(repeated))
+    repeated = cells
+    for position in positions:
+        # Each joined file may bring a BOM, which also hides the quotes around its first cell.
+        names = repeated[position].str.strip('\ufeff"').str.lower()
+        repeated = repeated[names == header.cells[position].strip().lower()]
+    return cells.drop(blank.union(repeated.index))
 
 
 def _stripped(cells: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame({name: column.str.strip() for name, column in cells.items()})
+
+
+def _warn_of_rounding(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
+    for name, column in table.items():
+        rounded = column[column.str.fullmatch(_ROUNDED_NUMBER)]
+        if len(rounded):
+            warnings.warn(
+                f"{path}: the {name} {rounded.iloc[0]!r} on line {rounded.index[0]} looks like a "
+                "long number that a spreadsheet rounded, which merges ids; save it as text",
+                stacklevel=3,
+            )
 
 
 def _check_filled(table: pd.DataFrame, unit: str) -> None:

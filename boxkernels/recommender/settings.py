@@ -33,6 +33,8 @@ class Settings:
             raise ValueError("learning_rate must be above 0")
         self.attribute_weight = check_amount("attribute_weight", self.attribute_weight)
         self.seed = check_count("seed", self.seed, 0)
+        if self.seed >= 2**64:
+            raise ValueError(f"seed must be below 2**64, got {self.seed}")
 
     def batch_size_for(self, pairs: int) -> int:
         return self.batch_size or min(max(pairs // 100, MIN_BATCH), MAX_BATCH)

@@ -12,6 +12,7 @@ from tqdm.auto import tqdm
 import boxkernels as bk
 from boxkernels._recommending.ids import Positions
 from boxkernels._recommending.item_sets import ItemSets
+from boxkernels.nn import place_at_random
 from boxkernels.recommender.boxes import Boxes, Temperatures
 from boxkernels.recommender.settings import Settings
 from boxkernels.recommender.validation import Validation
@@ -45,8 +46,9 @@ def train(
     progress: bool,
 ) -> tuple[Boxes, list[Epoch]]:
     generator = torch.Generator().manual_seed(settings.seed)
-    query_table = _starting_boxes(len(users) + len(attributes), settings.dim, generator).to(device)
-    item_table = _starting_boxes(users.num_items, settings.dim, generator).to(device)
+    counts = len(users) + len(attributes), users.num_items
+    tables = (torch.empty(count, 2, settings.dim, dtype=torch.float32) for count in counts)
+    query_table, item_table = (place_at_random(t, 1.0, generator).to(device) for t in tables)
     trainer = bk.Trainer(query_table, item_table, seed=settings.seed, **TEMPERATURES)
     epochs = settings.epochs_for(len(users.items))
     pairs = _pairs(users, attributes, epochs, settings.attribute_weight)
@@ -113,11 +115,6 @@ def fit_new_user(boxes: Boxes, liked: Positions, settings: Settings) -> Tensor:
         learning_rate=(NEW_USER_RATE, 0.0),
     )
     return user
-
-
-def _starting_boxes(count: int, dim: int, generator: torch.Generator) -> Tensor:
-    lower = 0.9 * torch.rand(count, dim, generator=generator, dtype=torch.float32)
-    return torch.stack([lower, lower + 0.1], dim=1)
 
 
 def _pairs(

@@ -29,6 +29,9 @@ def read(tmp_path):
         CLEAN.replace("\n", ",,\n"),
         CLEAN.replace("user,item", ' USER , "Item"'),
         CLEAN.replace("NA,", "user,item,rating\n NA , "),
+        CLEAN.replace("NA,", "\ufeffuser,item,rating\nNA,"),
+        CLEAN.replace("NA,", '\ufeff"User","Item","Rating"\nNA,'),
+        CLEAN.replace(",4", ',"a note\non two lines"'),
         'Likes by user, "spring\n\n' + CLEAN,
         "sep=;\nuser;item;rating\n007;Café, The;4,5\nNA;null;3\n12345678901;1.0;5\n",
         "\titem\tuser\n0\tCafé, The\t007\n1\tnull\tNA\n2\t1.0\t12345678901\n",
@@ -54,6 +57,8 @@ def test_other_names_and_encodings(read):
         ("user,item\na,b\nc,Good, Bad\n", "line 3 has more cells"),
         ("user,item\nc,Good, Bad, Ugly\na,b\n", "more cells|more than 2 cells"),
         ('user,item\na,"b\nc,d\n', "quote is never closed"),
+        ('user,item\na,"b\nc,d\ne,"f"\n', "id on line 2 seems to take in the rows below"),
+        ("user,item,\na,b,\nc,Good, Bad\n", "line 3 has more cells"),
         (CLEAN.encode("cp1252"), "not utf-8 text"),
         (CLEAN.encode("utf-16"), "not utf-8 text"),
     ],
@@ -83,3 +88,23 @@ def test_parquet_keeps_types_and_reports_gaps(tmp_path):
     path.write_text(CLEAN)
     with pytest.raises(ValueError, match=r"likes\.parquet.*[Pp]arquet"):
         read_columns(path, ["user", "item"])
+
+
+def test_parquet_with_consecutive_ids_as_its_index(tmp_path):
+    path = tmp_path / "likes.parquet"
+    pd.DataFrame({"item": ["a", "b"]}, pd.RangeIndex(5, 7, name="User")).to_parquet(path)
+    found = read_columns(path, ["user", "item"])
+    assert found.to_dict("list") == {"user": [5, 6], "item": ["a", "b"]}
+
+
+def test_ids_that_a_spreadsheet_rounded_get_a_warning(read):
+    with pytest.warns(UserWarning, match=r"item '9\.78031E\+12' on line 3"):
+        assert read("user,item\na,1E5\nb,9.78031E+12\n") == [["a", "1E5"], ["b", "9.78031E+12"]]
+
+
+def test_a_header_alone_is_an_empty_table(read):
+    assert read("user,item\n") == []
+
+
+def test_a_quoted_name_may_have_a_line_break(read):
+    assert read('user,item\na,"Two\nlines"\n') == [["a", "Two\nlines"]]

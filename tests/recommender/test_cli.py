@@ -68,12 +68,24 @@ def test_options_reach_the_model(run, model):
     assert items("-w", "horror", "--strict") == strict["item"].tolist()
 
 
-def test_integer_ids_from_parquet_meet_text(run):
-    pd.DataFrame({"user": [7, 8], "item": [1, 2]}).to_parquet("numbers.parquet")
-    pd.DataFrame({"attribute": ["a"], "item": [2]}).to_csv("tags.csv")
-    run("fit", "numbers.parquet", "tags.csv", "-o", "m", *QUICK)
+@pytest.mark.parametrize("dtype", ["int64", "float64", "category"])
+@pytest.mark.parametrize(("tags", "item"), [("tags.csv", "2"), ("tags.parquet", 2)])
+def test_numeric_ids_from_parquet_meet_other_tables(run, dtype, tags, item):
+    pd.DataFrame({"user": [7, 8], "item": [1, 2]}).astype(dtype).to_parquet("numbers.parquet")
+    table = pd.DataFrame({"attribute": ["a"], "item": [2]})
+    table.to_csv("tags.csv")
+    table.to_parquet("tags.parquet")
+    run("fit", "numbers.parquet", tags, "-o", "m", *QUICK)
     (row,) = json.loads(run("recommend", "m", "-u", "7", "-w", "a", "--strict", "--format", "json"))
-    assert (row["user"], row["item"]) == (7, "2")
+    assert (row["user"], row["item"]) == (7, item)
+
+
+def test_a_terminal_that_lacks_a_letter(run, quick_fit, monkeypatch):
+    quick_fit(pd.DataFrame({"user": ["u"], "item": ["Amélie"]})).save("m")
+    terminal = io.TextIOWrapper(io.BytesIO(), "ascii")
+    monkeypatch.setattr(sys, "stdout", terminal)
+    run("recommend", "m", "--format", "table")
+    assert rb"Am\xe9lie" in terminal.buffer.getvalue()
 
 
 def test_csv_holds_no_formulas(run, quick_fit):

@@ -1,3 +1,4 @@
+import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -119,3 +120,24 @@ def test_unusable_validation_rows_are_reported(quick_fit):
         quick_fit(train, validation=likes([1, 1, 9, 2], [4, 3, 3, 9]))
     with pytest.raises(ValueError, match="also in the interactions"):
         quick_fit(train, validation=train)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "Float32", "float32[pyarrow]", "category"])
+def test_floats_that_round_ids_are_refused(dtype, quick_fit):
+    users = pd.Series([1, 2**24 + 1], dtype="float32").astype(dtype)
+    with pytest.raises(TypeError, match="float32, which rounds"):
+        quick_fit(likes(users, ["a", "b"]))
+
+
+def test_ids_in_arrays_tensors_and_frames(quick_fit):
+    model = quick_fit(likes([0, 1], [5, 6]))
+    for user in (torch.tensor(1), torch.tensor([1]), np.array(1), pd.Series([1], dtype="Int64")):
+        assert model.recommend(user)[["user", "item"]].to_numpy().tolist() == [[1, 5]]
+    with pytest.raises(TypeError, match="one column"):
+        model.recommend(pd.DataFrame([1]))  # Its one column is labelled 0, like the other user.
+
+
+def test_the_largest_seed(quick_fit):
+    assert quick_fit(likes([0, 1], [5, 6]), seed=2**64 - 1).recommend(0)["item"].tolist() == [6]
+    with pytest.raises(ValueError, match="seed must be below"):
+        Recommender(seed=2**64)

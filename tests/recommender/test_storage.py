@@ -111,3 +111,19 @@ def test_saving_keeps_links_and_permissions(model, path):
     assert link.is_symlink()
     assert path.read_bytes() == saved
     assert path.stat().st_mode & 0o777 == 0o600
+
+
+def test_a_read_only_file_is_kept(model, path, monkeypatch):
+    path.write_bytes(b"old")
+    path.chmod(0o444)
+    # The superuser may write anything, so go by the owner's permission.
+    monkeypatch.setattr(os, "access", lambda target, _: bool(target.stat().st_mode & 0o200))
+    with pytest.raises(PermissionError, match="read-only"):
+        model.save(path)
+    assert path.read_bytes() == b"old"
+
+
+def test_only_files_are_loaded(tmp_path):
+    for source in (tmp_path, os.devnull):
+        with pytest.raises(ModelFileError, match="not a model file"):
+            Recommender.load(source)

@@ -1,0 +1,49 @@
+"""The examples in docs/recommender.md run as they are written."""
+
+import os
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from boxkernels.cli import main
+from boxkernels.data import _files
+from boxkernels.recommender import Recommender
+
+PAGE = Path(__file__).parents[2] / "docs" / "recommender.md"
+FOLDER = os.environ.get("BOXKERNELS_DATA")
+DATA = FOLDER and Path(FOLDER).expanduser().resolve()  # Before the tests change folder.
+
+
+def blocks(language):
+    return re.findall(rf"```{language}\n(.*?)```", PAGE.read_text("utf-8"), re.DOTALL)
+
+
+@pytest.fixture(autouse=True)
+def offline_in_a_temporary_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(_files, "_download", lambda *_: DATA)
+
+
+def test_the_library_examples():
+    names = {}
+    exec("\n".join(block for block in blocks("python") if "paper_" not in block), names)
+    assert len(names["model"].items) == 420
+
+
+@pytest.mark.skipif(not FOLDER, reason="BOXKERNELS_DATA names no data folder")
+def test_the_public_data_example():
+    (block,) = (block for block in blocks("python") if "paper_" in block)
+    names = {"Recommender": lambda: Recommender(dim=8, epochs=1)}  # The full fit is a benchmark.
+    exec(block, names)
+    assert len(names["model"].users) == 6_040
+
+
+def test_the_commands(films):
+    films.interactions.to_csv("likes.csv", index=False)
+    films.attributes.to_csv("genres.csv", index=False)
+    for line in "".join(blocks("console")).splitlines():
+        command = line.removeprefix("$ boxkernels ").partition(" > ")[0]
+        assert main(shlex.split(command)) == 0, line
+    assert len(Recommender.load("mine.boxes").users) == 200
