@@ -106,6 +106,15 @@ def check_temperature(name: str, temperature: Temperature, boxes: Tensor) -> Non
         check_amount(name, temperature)
 
 
+def check_temperature_values(name: str, temperature: Temperature, boxes: Tensor) -> None:
+    """Also read a tensor on the CPU, as the kernels do."""
+    check_temperature(name, temperature, boxes)
+    if not isinstance(temperature, Tensor) or torch.compiler.is_compiling():
+        return
+    if temperature.is_cpu and not ((temperature >= 0) & (temperature.double() <= _LARGEST)).all():
+        raise ValueError(f"{name} must be finite and not negative")
+
+
 def check_temperatures(tau: Temperature, nu: Temperature, boxes: Tensor) -> bool:
     """Check both, and return whether both are plain numbers."""
     if type(tau) is float and type(nu) is float and 0 <= tau <= _LARGEST and 0 <= nu <= _LARGEST:
@@ -138,7 +147,7 @@ def check_members(boxes: Tensor, dim: int, mask: Tensor | None) -> int:
             raise TypeError("mask must be a boolean tensor")
         leading = boxes.shape[:-2]
         sizes = zip(mask.shape[::-1], leading[::-1], strict=False)
-        if mask.dim() > len(leading) or any(size not in (1, full) for size, full in sizes):
+        if mask.dim() > len(leading) or any(size != 1 and size != full for size, full in sizes):
             raise ValueError(f"mask {list(mask.shape)} does not broadcast to {list(leading)}")
         if mask.device != boxes.device:
             raise ValueError(f"mask is on {mask.device} but boxes is on {boxes.device}")
@@ -174,7 +183,7 @@ def check_count(name: str, count: int, least: int) -> int:
 
 
 def check_amount(name: str, amount: float) -> float:
-    if not isinstance(amount, (float, int)):
+    if not isinstance(amount, (float, int, numbers.Real)):
         raise TypeError(f"{name} must be a number, got {type(amount).__name__}")
     if not 0 <= amount <= _LARGEST:
         raise ValueError(f"{name} must be finite and not negative, got {amount}")

@@ -88,7 +88,7 @@ def _through_operator(
         return reference_forward(
             Plan.of(operation, boxes, expression, gumbel_shift), boxes, tau, nu
         )
-    refuse_forward_mode((*boxes, tau, nu))
+    refuse_transforms((*boxes, tau, nu))
     operator = _ops.OPERATORS[operation.value]
     temperatures = _ops.as_tensor(tau), _ops.as_tensor(nu)
     values: Tensor = operator(list(boxes), expression, *temperatures, gumbel_shift)[0]
@@ -100,8 +100,10 @@ def has_kernels(tensor: Tensor) -> bool:
     return tensor.device.type in ("cpu", "cuda", "meta")
 
 
-def refuse_forward_mode(values: tuple[Any, ...]) -> None:
+def refuse_transforms(values: tuple[Any, ...]) -> None:
     """An operator without a forward derivative would silently drop the tangent."""
+    if torch._C._are_functorch_transforms_active():
+        raise NotImplementedError("the kernels do not support torch.func; use boxkernels.reference")
     if forward_ad._current_level < 0:
         return
     if any(isinstance(x, Tensor) and forward_ad.unpack_dual(x).tangent is not None for x in values):

@@ -18,3 +18,4 @@ def _call_invert(builtin: Any, translator: Any, operand: Any) -> Any:
 
 if not hasattr(BuiltinVariable, "call_invert"):
     BuiltinVariable.call_invert = _call_invert  # type: ignore[attr-defined]
+    BuiltinVariable.call_function_handler_cache.clear()  # It may remember that there was no rule.

@@ -40,6 +40,12 @@ def read_exclusions(exclude: Exclude, batch: tuple[int, ...], items: Tensor) -> 
             indices = part.expand(*batch, -1).reshape(queries, part.shape[-1]).long()
             starts = torch.arange(queries, device=items.device)[:, None] * size
             keys.append((starts + indices)[indices >= 0])
+    lists = sum(part.dim() == 1 and part.dtype != torch.bool for part in parts)
+    if lists > 1 and queries > 1:
+        raise ValueError(
+            "exclude has several lists of indices. For one list per query, pad them with -1 into "
+            "[..., E]; to exclude them all from every query, concatenate them"
+        )
     return Exclusions(_either(for_all), _either(per_query), _ascending(keys))
 
 

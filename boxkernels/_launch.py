@@ -32,12 +32,16 @@ class Plan(NamedTuple):
     operation: Operation
     expression: Expression
     gumbel_shift: bool
-    program: bytes
+    program: bytes  # of a score
     shape: tuple[int, ...]
     dtype: torch.dtype
     precision: torch.dtype  # of the arithmetic, at the least
     intersects: bool
     saves: bool  # whether the backward pass needs a second number for each pair
+
+    def program_for(self, first: Tensor) -> bytes:
+        """Not in the plan, so that an intersection's number of members can stay symbolic."""
+        return conjunction_of(len(first)).words if self.intersects else self.program
 
     @staticmethod
     def of(
@@ -49,7 +53,7 @@ class Plan(NamedTuple):
         if intersects:
             if boxes[0].dim() < 3 or boxes[0].shape[0] == 0:
                 raise ValueError("boxes must hold at least one member along axis 0")
-            shape, program = tuple(boxes[0].shape[1:]), conjunction_of(int(boxes[0].shape[0]))
+            shape, program = tuple(boxes[0].shape[1:]), conjunction_of(0)
         else:
             shape = batch_shape([box.shape for box in boxes])
             program = compile_query(expression) if expression else conjunction_of(0)
@@ -81,7 +85,7 @@ def forward(
     saved = torch.empty_like(values) if plan.saves else None
     boxes, sinks = ((values, first), (values, None)) if plan.intersects else (boxes, ())
     _native.kernels(first).broadcast(
-        plan.operation, boxes, sinks, plan.program, tau, nu, plan.gumbel_shift,
+        plan.operation, boxes, sinks, plan.program_for(first), tau, nu, plan.gumbel_shift,
         values, saved, None, None,
     )  # fmt: skip
     if precision is plan.dtype:
@@ -102,8 +106,12 @@ def backward(
     """The gradients of (τ, ν, *boxes) that are `needed`, each in its input's dtype."""
     precision = plan.precision if plan.intersects else precision_for(plan.precision, tau, nu)
     if precision is not plan.dtype:
-        values, saved = cast(values, precision), cast(saved, precision)
         upstream = upstream.to(precision)
+    # A saved-tensor hook may have brought these back in any form.
+    if values is not None:
+        values = values.to(upstream).expand_as(upstream).contiguous()
+    if saved is not None:
+        saved = saved.to(upstream).expand_as(upstream).contiguous()
     sinks: list[Tensor | None] = [None] * len(boxes)
     for i, box in enumerate(boxes):
         if needed[i + 2]:
@@ -115,7 +123,7 @@ def backward(
     # For an intersection, the first operand is the result's gradient.
     result, no_sink = ((upstream,), (None,)) if plan.intersects else ((), ())
     _native.kernels(upstream).broadcast(
-        plan.operation, result + boxes, (*no_sink, *sinks), plan.program, tau, nu,
+        plan.operation, result + boxes, (*no_sink, *sinks), plan.program_for(boxes[0]), tau, nu,
         plan.gumbel_shift, values, saved, upstream, by_dimension,
     )  # fmt: skip
 

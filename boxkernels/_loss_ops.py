@@ -24,9 +24,9 @@ class Inputs(NamedTuple):
     nu: Tensor
     queries: Tensor  # [B]
     candidates: Tensor  # [B, 1 + K]: the positive, then the negatives
+    negative_weight: Tensor  # on the CPU; a float would be compiled afresh for every value
     gumbel_shift: bool
     softmax: bool
-    negative_weight: float
     sparse: bool
 
     @property
@@ -50,7 +50,7 @@ class Inputs(NamedTuple):
 
 _INPUTS = (
     "Tensor query_table, Tensor item_table, Tensor tau, Tensor nu, Tensor queries, "
-    "Tensor candidates, bool gumbel_shift, bool softmax, float negative_weight, bool sparse"
+    "Tensor candidates, Tensor negative_weight, bool gumbel_shift, bool softmax, bool sparse"
 )
 
 
@@ -84,7 +84,7 @@ def _launch(
     sinks: Sequence[Tensor | None] = (None, None, None),
 ) -> None:
     _native.kernels(slopes).sampled_loss(
-        int(inputs.softmax), inputs.negative_weight, inputs.query_table, inputs.item_table,
+        int(inputs.softmax), float(inputs.negative_weight), inputs.query_table, inputs.item_table,
         inputs.queries.long().contiguous(), inputs.candidates.long().contiguous(),
         inputs.tau, inputs.nu, inputs.gumbel_shift, losses, slopes, upstream,
         sinks[0], sinks[1], inputs.sparse, sinks[2],
@@ -158,9 +158,9 @@ def _fake_backward(
 
 
 def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    ctx.options = inputs[6:]
+    ctx.options = inputs[7:]
     ctx.mark_non_differentiable(output[1])
-    ctx.save_for_backward(output[1], *inputs[:6])
+    ctx.save_for_backward(output[1], *inputs[:7])
 
 
 def _differentiate(ctx: Any, upstream: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:

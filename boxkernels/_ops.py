@@ -49,7 +49,7 @@ def _register(operation: Operation) -> Any:
                 raise ValueError(f"{name}_backward was not given the results of {name}")
         gradients = _launch.backward(
             plan, tuple(boxes), tau, nu,
-            values.contiguous(), saved.contiguous() if plan.saves else None, upstream, needed,
+            values, saved if plan.saves else None, upstream, needed,
         )  # fmt: skip
         return [gradient for gradient in gradients if gradient is not None]
 

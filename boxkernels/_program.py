@@ -25,6 +25,7 @@ def compile_query(expression: Expression) -> Program:
     return _encode(expand(expression))
 
 
+@functools.lru_cache(maxsize=128)
 def conjunction_of(count: int) -> Program:
     return _encode(Expansion(tuple(range(count)), 1, ()))
 

@@ -13,7 +13,7 @@ from boxkernels._arguments import (
     check_tables,
     check_temperatures,
 )
-from boxkernels._dispatch import has_kernels, refuse_forward_mode
+from boxkernels._dispatch import has_kernels, refuse_transforms
 from boxkernels._indices import check_loss_rows
 from boxkernels._loss_ops import SAMPLED_LOSS, Inputs, reference_losses
 from boxkernels._ops import as_tensor
@@ -107,19 +107,22 @@ def _sampled_loss(
     check_loss_rows(item_table, queries, positives, negatives, weights)
     if reduction not in ("mean", "sum", "none"):
         raise ValueError(f'reduction must be "mean", "sum" or "none", got {reduction!r}')
+    if sparse and not (query_table.is_leaf and item_table.is_leaf):
+        raise ValueError("sparse=True needs tables that are parameters, not computed from them")
     inputs = Inputs(
         query_table, item_table, as_tensor(tau), as_tensor(nu),
         queries, torch.cat([positives[:, None], negatives], 1),
-        bool(gumbel_shift), softmax, negative_weight, bool(sparse),
+        as_tensor(negative_weight), bool(gumbel_shift), softmax, bool(sparse),
     )  # fmt: skip
 
     if has_kernels(item_table):
-        refuse_forward_mode(inputs[:4])
+        refuse_transforms(inputs[:4])
         losses: Tensor = SAMPLED_LOSS(*inputs)[0]
     else:
         losses = reference_losses(inputs)
     if weights is not None:
-        losses = losses * weights
+        # A row without weight counts for nothing, even if hard boxes make its loss infinite.
+        losses = losses.masked_fill(losses.isinf() & (weights == 0), 0) * weights
     if reduction == "none":
         return losses
     # An empty batch has a loss of 0, not the NaN that would spoil every weight it reaches.

@@ -27,7 +27,7 @@ from boxkernels._arguments import (
     check_boxes,
     check_members,
     check_pairs,
-    check_temperature,
+    check_temperature_values,
     neutral_where_masked,
     result_dtype,
     split_query,
@@ -79,8 +79,8 @@ def log_volume(
 ) -> Tensor:
     """The log volume `[...]` of boxes `[..., 2, D]`. Only the shift uses `intersection_temp`."""
     check_boxes("boxes", boxes)
-    _check_temperature("volume_temp", volume_temp, boxes)
-    _check_temperature("intersection_temp", intersection_temp, boxes)
+    check_temperature_values("volume_temp", volume_temp, boxes)
+    check_temperature_values("intersection_temp", intersection_temp, boxes)
     boxes = boxes.to(result_dtype([boxes]))
     geometry = _geometry(intersection_temp, volume_temp, gumbel_shift, boxes)
     lower, upper = boxes.unbind(-2)
@@ -102,7 +102,7 @@ def intersect(
     The intersection of no boxes is the whole space, [-inf, inf].
     """
     dim = check_members(boxes, dim, mask)
-    _check_temperature("intersection_temp", intersection_temp, boxes)
+    check_temperature_values("intersection_temp", intersection_temp, boxes)
     boxes = boxes.to(result_dtype([boxes]))
     if boxes.shape[dim] == 0:
         boxes, mask = boxes.sum(dim, keepdim=True), boxes.new_zeros((), dtype=torch.bool)
@@ -154,7 +154,7 @@ def row_losses(
     volume_temp: Temperature,
     gumbel_shift: bool,
     softmax: bool,
-    negative_weight: float,
+    negative_weight: float | Tensor,
 ) -> Tensor:
     """`nce_loss` or `softmax_loss` for each row, from its boxes: queries `[B, 2, D]`, and
     candidates `[B, 1 + K, 2, D]` with the positive first. The arguments are not checked."""
@@ -366,19 +366,11 @@ def _temperature_like(temperature: Temperature, boxes: Tensor) -> Temperature:
     return torch.where(temperature < 0, math.nan, temperature).to(boxes)
 
 
-def _check_temperature(name: str, temperature: Temperature, boxes: Tensor) -> None:
-    check_temperature(name, temperature, boxes)
-    if not isinstance(temperature, Tensor) or torch.compiler.is_compiling():
-        return
-    if temperature.is_cpu and not ((temperature >= 0) & temperature.isfinite()).all():
-        raise ValueError(f"{name} must be finite and not negative")
-
-
 def _checked_query(
     query: Tensor | Box, item: Tensor, intersection_temp: Temperature, volume_temp: Temperature
 ) -> tuple[tuple[Tensor, ...], Expression]:
     leaves, expression = split_query(query)
     check_pairs(leaves, item)
-    _check_temperature("intersection_temp", intersection_temp, item)
-    _check_temperature("volume_temp", volume_temp, item)
+    check_temperature_values("intersection_temp", intersection_temp, item)
+    check_temperature_values("volume_temp", volume_temp, item)
     return leaves, expression

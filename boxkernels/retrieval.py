@@ -65,10 +65,10 @@ def topk(
     k = check_count("k", k, 0)
     search = _Search(query, _searchable(items, intersection_temp, volume_temp, gumbel_shift))
     boxes = search.catalogue.items
-    log_scores = boxes.new_empty((*search.batch, k), dtype=search.catalogue.precision)
+    log_scores = boxes.new_empty((*search.batch, k), dtype=search.dtype)
     indices = torch.empty_like(log_scores, dtype=torch.int64)
     search.run(exclude, None, log_scores, indices.view(math.prod(search.batch), k))
-    return TopK(log_scores.to(search.dtype), indices)
+    return TopK(log_scores, indices)
 
 
 def rank(
@@ -144,5 +144,12 @@ class _Search:
             for leaf in self.leaves
         )
         _native.kernels(items).search(
-            self.catalogue, leaves, self.program.words, *exclusions, targets, log_scores, results
+            self.catalogue,
+            leaves,
+            self.program.words,
+            self.dtype == torch.float64,
+            *exclusions,
+            targets,
+            log_scores,
+            results,
         )

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from boxkernels._arguments import (
     check_amount,
     check_count,
     check_tables,
-    check_temperatures,
+    check_temperature_values,
 )
 from boxkernels._indices import check_index_range, check_index_tensor, check_weights
 
@@ -36,7 +36,8 @@ class Trainer:
     """Trains two tables of boxes in place, fusing shuffling, sampling, loss, gradient and Adam.
 
     Each step is that of `torch.optim.SparseAdam` on `nce_loss` or `softmax_loss`: only the rows in
-    the batch move. One seed gives the same bits on any number of CPU threads.
+    the batch move. One seed gives the same bits on any number of CPU threads. A pickle of
+    the trainer holds its tables and its state, and continues as the original would.
 
     Args:
         query_table: Contiguous boxes `[N, 2, D]`, float32 or float64, such as the `weight` of a
@@ -63,7 +64,6 @@ class Trainer:
         freeze_items: bool = False,
     ) -> None:
         one_table = _check_trainable(query_table, item_table)
-        check_temperatures(intersection_temp, volume_temp, item_table)
         if one_table and freeze_items:
             raise ValueError("freeze_items needs an item_table apart from query_table")
         if len(betas) != 2 or not all(check_amount("betas", beta) < 1 for beta in betas):
@@ -74,6 +74,7 @@ class Trainer:
         self.gumbel_shift = gumbel_shift
         self._betas, self._eps, self._seed = betas, eps, check_count("seed", seed, 0)
         self._tables = query_table, item_table
+        self._check_temperatures()
         self._query_moments = _zero_moments(query_table)
         self._item_moments: Tensor | None = self._query_moments
         if not one_table:
@@ -115,7 +116,7 @@ class Trainer:
         query_table, item_table = self._tables
         if self._current_layout() != self._layout:
             raise RuntimeError("a table was moved or reshaped; make a new Trainer for it")
-        check_temperatures(self.intersection_temp, self.volume_temp, item_table)
+        self._check_temperatures()
         if loss not in _LOSSES:
             raise ValueError(f'loss must be "nce" or "softmax", got {loss!r}')
         negatives = check_count("negatives", negatives, 0)
@@ -134,14 +135,13 @@ class Trainer:
         steps_per_call = min(max(1, call_work // step_work), _MAX_CALL_STEPS)
         key = self._key()
         self._epochs += 1
+        trained = self._tables[:1] if self._item_moments is None else self._tables
         total = 0.0
         for first in range(0, steps, steps_per_call):
             end = min(steps, first + steps_per_call)
             # Counted first: Ctrl-C is raised as soon as the call returns.
             self._steps += end - first
-            torch.autograd.graph.increment_version(
-                self._tables[: 1 if self._item_moments is None else 2]
-            )
+            torch.autograd.graph.increment_version(trained)
             _native.kernels(item_table).train(
                 _LOSSES.index(loss), negatives, negative_weight,
                 query_table, self._query_moments, item_table, self._item_moments,
@@ -171,13 +171,18 @@ class Trainer:
         _native.cpu.draw_samples(self._key(), len(item_table), order, drawn)
         return order.to(item_table.device), drawn.to(item_table.device)
 
+    def _check_temperatures(self) -> None:
+        check_temperature_values("intersection_temp", self.intersection_temp, self._tables[1])
+        check_temperature_values("volume_temp", self.volume_temp, self._tables[1])
+
     def _key(self) -> int:
         return int(
             np.random.SeedSequence([self._seed, self._epochs]).generate_state(1, np.uint64)[0]
         )
 
-    def _current_layout(self) -> list[tuple[Any, ...]]:
-        return [(t.data_ptr(), t.shape, t.stride(), t.dtype, t.device) for t in self._tables]
+    def _current_layout(self) -> object:
+        """What the moments were made for. A table's data can be replaced at any time."""
+        return _check_trainable(*self._tables), [(t.shape, t.dtype, t.device) for t in self._tables]
 
     def _checked_pairs(
         self, queries: Tensor, items: Tensor, weights: Tensor | None

@@ -4,6 +4,7 @@ import functools
 import math
 import operator
 
+import numpy as np
 import pytest
 import torch
 
@@ -115,3 +116,12 @@ def test_integer_temperatures_are_floats(call):
 def test_negative_temperature_on_a_gpu_gives_nan(call, name):
     boxes, temperature = GOOD.cuda(), torch.tensor(-0.1, device="cuda")
     assert call("score", query=boxes, item=boxes, **{name: temperature}).isnan().all()
+
+
+@pytest.mark.parametrize("number", [np.float32, np.int64, int])
+def test_any_real_number_is_a_temperature(number):
+    boxes = torch.rand(2, 3, 2, 4)
+    for function in (bk.log_score, lambda *boxes, **options: bk.topk(*boxes, 2, **options)):
+        torch.testing.assert_close(
+            function(*boxes, volume_temp=number(2)), function(*boxes, volume_temp=2.0)
+        )

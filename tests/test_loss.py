@@ -140,6 +140,8 @@ def test_hard_boxes_give_no_nan(device, loss):
     losses = loss(table, table, *indices, reduction="none", **HARD)
     assert losses.isinf().tolist() == [True, False, True]
     assert torch.autograd.grad(losses.sum(), table)[0].isfinite().all()
+    weights = torch.tensor([0.0, 1.0, 0.0], device=device)
+    assert loss(table, table, *indices, weights=weights, reduction="sum", **HARD) == losses[1]
 
 
 @both_losses
@@ -206,3 +208,18 @@ def test_compiles(loss):
     ]
     assert_log_close(*values, 1e-6)
     assert_gradients_close(*[torch.autograd.grad(value, batch[:2]) for value in values], 1e-6)
+
+
+def test_annealing_the_negatives_weight_does_not_recompile_each_step():
+    batch = make_batch("cpu")
+    compiled = torch.compile(bk.nce_loss, fullgraph=True, backend="aot_eager")
+    for weight in torch.linspace(1.5, 3, 12).tolist():
+        assert_log_close(
+            compiled(*batch, negative_weight=weight), bk.nce_loss(*batch, negative_weight=weight)
+        )
+
+
+def test_a_computed_table_cannot_take_a_sparse_gradient():
+    query_table, *others = make_batch("cpu")
+    with pytest.raises(ValueError, match="sparse=True"):
+        bk.nce_loss(query_table * 2, *others, sparse=True)

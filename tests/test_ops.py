@@ -50,7 +50,7 @@ def test_sampled_loss(softmax):
     indices = torch.randint(6, (4,)), torch.randint(6, (4, 3))
     torch.library.opcheck(
         ops.sampled_loss,
-        (*tables, learned(0.1), learned(0.3), *indices, False, softmax, 2.0, False),
+        (*tables, learned(0.1), learned(0.3), *indices, torch.tensor(2.0), False, softmax, False),
     )
 
 

@@ -87,10 +87,7 @@ def assert_search_is_exact(query, items, ks, **options):
 @pytest.mark.parametrize("kind", FORMULAS)
 def test_against_a_full_sort(device, kind, regime):
     query, items = make_search(FORMULAS[kind], device)
-    options = REGIMES[regime]
-    if regime == "lopsided":  # Computed in float64, where scores differ that float32 would tie.
-        items = items.double()
-    assert_search_is_exact(query, items, [1, 7, 160], **options)
+    assert_search_is_exact(query, items, [1, 7, 160], **REGIMES[regime])
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -187,6 +184,14 @@ def test_ties(device):
     assert bk.rank(query, items, torch.tensor(0, device=device)) == 70
 
 
+def test_scores_that_round_alike_tie(device):
+    query, items = (random_boxes(*batch, dims=4, device=device) * 1e-7 for batch in [(), (70,)])
+    options = {"intersection_temp": 2.0, "volume_temp": 1e-3}  # These compute in float64.
+    found = bk.topk(query, items, 70, **options)
+    assert len(found.log_scores.unique()) == 1
+    assert found.indices.tolist() == list(range(70))
+
+
 def test_a_catalogue_is_a_snapshot(device):
     query, items = make_search(QUERIES["box"], device)
     nu = torch.tensor(0.5, device=device)
@@ -208,6 +213,7 @@ def test_nothing_to_find(device):
     ("call", "message"),
     [
         (lambda query, items: bk.topk(query, items, -1), "k must"),
+        (lambda query, items: bk.topk(query, items, 1, exclude=[torch.tensor([0])] * 2), "pad"),
         (lambda query, items: bk.topk(query, items[0], 1), "items must"),
         (lambda query, items: bk.topk(query[..., :2], items, 1), "D = 2"),
         (lambda query, items: bk.topk(query, items, 1, exclude=[1, 2]), "exclude must"),

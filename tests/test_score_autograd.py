@@ -93,3 +93,21 @@ def test_forward_mode_is_refused_rather_than_wrong(device):
     query, item = random_boxes(2, 3, dims=4, device=device)
     with forward_ad.dual_level(), pytest.raises(NotImplementedError):
         bk.log_score(forward_ad.make_dual(query, torch.ones_like(query)), item)
+
+
+@pytest.mark.parametrize(
+    "pack", [lambda t: t.transpose(0, -1).contiguous().transpose(0, -1), torch.Tensor.double]
+)
+def test_saved_tensors_that_come_back_in_another_form(device, pack):
+    boxes = random_inputs(QUERIES["difference"], (3, 1), (4,), dims=5, device=device)
+    expected = differentiate(bk.score, QUERIES["difference"], boxes, **SOFT)
+    with torch.autograd.graph.saved_tensors_hooks(pack, lambda t: t):
+        actual = differentiate(bk.score, QUERIES["difference"], boxes, **SOFT)
+    torch.testing.assert_close(actual, expected)
+
+
+@pytest.mark.parametrize("transform", [torch.func.grad, torch.func.vmap])
+def test_torch_func_is_sent_to_the_reference(transform):
+    query, item = random_inputs(QUERIES["box"], (3,), (), dims=5)
+    with pytest.raises(NotImplementedError, match="reference"):
+        transform(lambda query: bk.log_score(query, item).sum())(query)

@@ -116,3 +116,10 @@ def test_inference_mode_then_training(device, kind):
     trained, gradients = differentiate(bk.score, QUERIES[kind], boxes, **options)
     assert_log_close(inferred, trained, 1e-6)
     assert all(gradient.any() for gradient in gradients)
+
+
+def test_compile_an_intersection_of_any_number_of_members():
+    compiled = torch.compile(bk.intersect, fullgraph=True, dynamic=True, backend="aot_eager")
+    for members in range(2, 14):
+        boxes, mask = random_boxes(3, members, dims=5), torch.rand(3, members) < 0.7
+        torch.testing.assert_close(compiled(boxes, mask=mask), bk.intersect(boxes, mask=mask))

@@ -1,4 +1,5 @@
 import math
+import pickle
 import signal
 
 import pytest
@@ -195,6 +196,15 @@ def test_nan_stops_training_before_it_spreads(device):
         trainer.epoch(queries, queries, batch_size=2)
     assert [table.isnan().sum() for table in tables] == [1, 0]
     assert torch.equal(tables[0][order[6:]], before[order[6:]])
+
+
+def test_a_pickled_trainer_continues_alike(instruction_set):
+    tables, pairs = make_data("cpu")
+    trainer = bk.Trainer(*tables)
+    trainer.epoch(*pairs, batch_size=8)
+    copied_tables, copy = pickle.loads(pickle.dumps((tables, trainer)))
+    assert copy.epoch(*pairs, batch_size=8) == trainer.epoch(*pairs, batch_size=8)
+    torch.testing.assert_close(copied_tables, tables, rtol=0, atol=0)
 
 
 def test_autograd_notices_the_update():

@@ -105,7 +105,14 @@ def reporting_damage(path: FilePath) -> Iterator[None]:
         yield
     except ModelFileError:
         raise
-    except (safetensors.SafetensorError, KeyError, TypeError, ValueError, RecursionError) as error:
+    except (
+        safetensors.SafetensorError,
+        AttributeError,
+        KeyError,
+        TypeError,
+        ValueError,
+        RecursionError,
+    ) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else error
         raise ModelFileError(
             f"{path} is not a boxkernels model, or is cut short or damaged ({cause})"

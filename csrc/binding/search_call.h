@@ -39,7 +39,7 @@ void define_search(py::module_& module, Prepare prepare, Search search) {
   });
   // `results` receives the indices for top-k, or the ranks if there are `targets`.
   module.def("search", [search](const py::tuple& catalogue, const py::tuple& leaf_tensors,
-                                const py::bytes& program, py::handle mask_for_all,
+                                const py::bytes& program, bool float64, py::handle mask_for_all,
                                 py::handle mask_per_query, py::handle keys, py::handle targets,
                                 py::handle log_scores, py::handle results) {
     std::vector<Table> leaves;
@@ -50,6 +50,7 @@ void define_search(py::module_& module, Prepare prepare, Search search) {
     int64_t* const output = elements_of<int64_t>(results);
     search(
         SearchProblem{read_catalogue(catalogue),
+                      float64 ? Dtype::kFloat64 : Dtype::kFloat32,
                       query,
                       headroom(query),
                       shape.size(0),

@@ -7,8 +7,8 @@
 namespace boxkernels {
 
 inline TemperatureSource read_temperature(const char* name, py::handle source, int64_t dims) {
-  if (PyFloat_Check(source.ptr()) || PyLong_Check(source.ptr())) {
-    return {nullptr, 0, PyFloat_AsDouble(source.ptr()), Dtype::kFloat64};
+  if (PyFloat_Check(source.ptr()) || !py::hasattr(source, TorchNames::get().data_ptr)) {
+    return {nullptr, 0, source.cast<double>(), Dtype::kFloat64};
   }
   const TensorView tensor(source);
   const bool scalar = tensor.rank() == 0;

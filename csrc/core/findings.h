@@ -12,6 +12,7 @@ struct Findings {
   Hit<T>* best;  // a heap with the worst on top, in `capacity(problem)` places that the caller owns
   int64_t k;
   int64_t target;  // -1 for top-k
+  bool in_float32;
   int64_t size = 0;
   int64_t rivals = 0;
   T threshold = -INFINITY;  // items that score below it no longer matter
@@ -20,11 +21,13 @@ struct Findings {
     return problem.k < problem.catalogue.size() ? problem.k : problem.catalogue.size();
   }
   static BK_INLINE Findings of(const SearchProblem& problem, int64_t query, Hit<T>* memory) {
-    return {memory, problem.k, problem.targets ? problem.targets[query] : -1};
+    return {memory, problem.k, problem.targets ? problem.targets[query] : -1,
+            problem.result == Dtype::kFloat32};
   }
 
   // A target must come before any other item.
-  BK_INLINE void add(const Hit<T> hit) {
+  BK_INLINE void add(Hit<T> hit) {
+    if (in_float32) hit.log_score = static_cast<float>(hit.log_score);
     if (hit.item == target) {
       threshold = hit.log_score;
     } else if (target >= 0) {
@@ -39,14 +42,16 @@ struct Findings {
     }
   }
 
-  // Writes the query's result, which uses up the heap. `Result` is the problem's precision.
-  template <class Result>
+  // Writes the query's result, which uses up the heap.
   BK_INLINE void finish(const SearchProblem& problem, int64_t query) {
     if (target >= 0) problem.ranks[query] = 1 + rivals;
     for (int64_t place = k - 1; place >= 0; --place) {
       const Hit<T> hit = place < size ? best[0] : Hit<T>{-INFINITY, -1};
-      static_cast<Result*>(problem.log_scores)[query * k + place] =
-          static_cast<Result>(hit.log_score);
+      if (in_float32) {
+        static_cast<float*>(problem.log_scores)[query * k + place] = hit.log_score;
+      } else {
+        static_cast<double*>(problem.log_scores)[query * k + place] = hit.log_score;
+      }
       problem.indices[query * k + place] = hit.item;
       if (place < size) replace_top(best[--size]);
     }

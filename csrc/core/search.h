@@ -82,6 +82,8 @@ struct Hit {
 
 struct SearchProblem {
   Catalogue catalogue;
+  // Of the log scores. They are ranked after rounding to it, so that they tie where they seem to.
+  Dtype result;
   Query query;
   // How far above its common factor's the query's log score can be. Soft inclusion-exclusion can
   // overshoot, though never beyond the sum of its positive terms.

@@ -54,8 +54,7 @@ void search_block(const SearchProblem& problem, int64_t begin, int64_t end, int6
       found.rivals += other.rivals;
       for (int64_t i = 0; i < other.size; ++i) found.add(other.best[i]);
     }
-    problem.catalogue.precision == Dtype::kFloat64 ? found.finish<double>(problem, query)
-                                                   : found.finish<float>(problem, query);
+    found.finish(problem, query);
   }
 }
 

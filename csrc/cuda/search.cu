@@ -171,7 +171,7 @@ struct MergeParts {
           found.add(other.best[first + __ffs(lanes) - 1]);
       }
     }
-    if (warp.lane == 0) found.template finish<T>(search.problem, query);
+    if (warp.lane == 0) found.finish(search.problem, query);
   }
 };
 
