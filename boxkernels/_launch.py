@@ -109,9 +109,9 @@ def backward(
         upstream = upstream.to(precision)
     # A saved-tensor hook may have brought these back in any form.
     if values is not None:
-        values = values.to(upstream).expand_as(upstream).contiguous()
+        values = values.to(upstream).contiguous()
     if saved is not None:
-        saved = saved.to(upstream).expand_as(upstream).contiguous()
+        saved = saved.to(upstream).contiguous()
     sinks: list[Tensor | None] = [None] * len(boxes)
     for i, box in enumerate(boxes):
         if needed[i + 2]:

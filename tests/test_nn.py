@@ -2,10 +2,10 @@
 
 import pytest
 import torch
-from boxkernels.nn import BoxEmbedding
 
 import boxkernels as bk
 from boxkernels import reference
+from boxkernels.nn import BoxEmbedding
 
 parameterizations = pytest.mark.parametrize("parameterization", ["corners", "lower_side"])
 

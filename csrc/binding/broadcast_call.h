@@ -49,6 +49,11 @@ class BroadcastCall {
       }
     }
     problem_.upstream = result.data();
+    for (py::handle kept : {values, saved}) {
+      require(!problem_.backward || stacked || kept.is_none() ||
+                  TensorView(kept).elements() == problem_.pairs,
+              "the saved results must match their gradient");
+    }
 
     operands_.reserve(problem_.operand_count);
     for (size_t i = 0; i < boxes.size(); ++i) {
