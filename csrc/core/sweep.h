@@ -121,8 +121,8 @@ BK_OUTLINE void sweep_backward(Pairs& pairs, Conjunction conjunction,
   });
 }
 
-// One number for each factor of P(common & extra | item) = P(common | item) P(extra | common,
-// item).
+// One number for each factor of
+//   P(common & extra | item) = P(common | item) × P(extra | common, item).
 template <class P>
 struct Factors {
   P common;
