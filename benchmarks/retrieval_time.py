@@ -108,6 +108,8 @@ def main() -> None:
     users, items = trained_boxes(data, 1 if options.quick else EPOCHS)
     users = users[torch.randperm(len(users))[:queries]]
     kinds = {"trained": (users, items), "random": (random_like(users), random_like(items))}
+    # Far wider than the temperatures, boxes lose much more than the bound can see.
+    kinds["random, 100× wider"] = 100 * random_like(users), 100 * random_like(items)
 
     batches = {name: time_batch(*boxes, timer, options) for name, boxes in kinds.items()}
     print_table(
