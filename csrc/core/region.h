@@ -38,24 +38,20 @@ BK_INLINE Region<V, NoExcess> region_of(const Corners<V>& box) {
 // Intersects `count` >= 1 boxes, which `box(i)` loads.
 template <class V, class Load>
 BK_INLINE Region<V> fold(int count, Load box, const Temperatures<V>& temperatures) {
+  const auto grow = [&](const V& excess, const V& gap) BK_INLINE_LAMBDA {
+    const V small = decay(minus_abs(gap) * temperatures.corner_scale);
+    return mul_add(excess, select(gap > V(0), small, V(1)), small);
+  };
   // Finite corners, or two boxes [-inf, inf] would differ by NaN.
   Corners<V> first = box(0);
   Region<V> region{at_least(first.lo, -LimitsOf<V>::kMax), at_most(first.hi, LimitsOf<V>::kMax), 0,
                    0};
-  const auto join = [&](int i, bool has_excess) BK_INLINE_LAMBDA {
-    const auto grow = [&](const V& excess, const V& gap) BK_INLINE_LAMBDA {
-      const V small = decay(minus_abs(gap) * temperatures.corner_scale);
-      return has_excess ? mul_add(excess, select(gap > V(0), small, V(1)), small) : small;
-    };
+  for (int i = 1; i < count; ++i) {
     Corners<V> next = box(i);
     region = {at_least(region.lo, next.lo), at_most(region.hi, next.hi),
               grow(region.lo_excess, next.lo - region.lo),
               grow(region.hi_excess, region.hi - next.hi)};
-  };
-  // Two is the usual count, and outside the loop its work overlaps with what follows.
-  if (count == 1) return region;
-  join(1, false);
-  for (int i = 2; __builtin_expect(i < count, false); ++i) join(i, true);
+  }
   return region;
 }
 
