@@ -86,6 +86,11 @@ def batch_shape(shapes: Sequence[Sequence[int]]) -> tuple[int, ...]:
     return tuple(batch)
 
 
+def broadcasts_to(shape: Sequence[int], target: Sequence[int]) -> bool:
+    sizes = zip(shape[::-1], target[::-1], strict=False)
+    return len(shape) <= len(target) and all(size == 1 or size == full for size, full in sizes)
+
+
 def check_temperature(name: str, temperature: Temperature, boxes: Tensor) -> None:
     """Check what can be checked without reading a tensor, which would stall a GPU."""
     if isinstance(temperature, Tensor):
@@ -146,8 +151,7 @@ def check_members(boxes: Tensor, dim: int, mask: Tensor | None) -> int:
         if not isinstance(mask, Tensor) or mask.dtype != torch.bool:
             raise TypeError("mask must be a boolean tensor")
         leading = boxes.shape[:-2]
-        sizes = zip(mask.shape[::-1], leading[::-1], strict=False)
-        if mask.dim() > len(leading) or any(size != 1 and size != full for size, full in sizes):
+        if not broadcasts_to(mask.shape, leading):
             raise ValueError(f"mask {list(mask.shape)} does not broadcast to {list(leading)}")
         if mask.device != boxes.device:
             raise ValueError(f"mask is on {mask.device} but boxes is on {boxes.device}")

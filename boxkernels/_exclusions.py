@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from boxkernels._arguments import broadcasts_to
 from boxkernels._indices import check_index_range, check_index_tensor
 
 Exclude = Tensor | list[Tensor] | tuple[Tensor, ...] | None
@@ -60,8 +61,7 @@ def _check_part(part: Tensor, batch: tuple[int, ...], items: Tensor) -> None:
                 f"a sparse exclude must have shape {list(shape)}, got {list(part.shape)}"
             )
         return
-    sizes = zip(part.shape[-2::-1], batch[::-1], strict=False)
-    if not 1 <= part.dim() <= len(batch) + 1 or any(size not in (1, full) for size, full in sizes):
+    if part.dim() == 0 or not broadcasts_to(part.shape[:-1], batch):
         raise ValueError(
             f"exclude {list(part.shape)} must be [..., M] or [..., E], with leading dimensions "
             f"that broadcast to the queries' {list(batch)}"
