@@ -54,19 +54,17 @@ _INPUTS = (
 )
 
 
-def _check(inputs: Inputs) -> None:
+def _check(inputs: Inputs, *, again: bool = False) -> None:
     query_table, item_table, tau, nu, queries, candidates, *_ = inputs
     check_tables(query_table, item_table)
     check_temperatures(tau, nu, item_table)
     check_loss_rows(item_table, queries, queries, candidates, None)
     if candidates.shape[1] == 0:
         raise ValueError("candidates must begin with the positives")
-    # A graph being captured cannot read them. The kernel then gives their rows a loss of NaN.
-    if (
-        queries.is_cuda
-        and torch.cuda.is_current_stream_capturing()
-        and len(query_table) * len(item_table)
-    ):
+    # A graph being captured cannot read them, and a backward pass should not wait to. The CUDA
+    # kernel turns the row of a bad index into NaN.
+    unread = queries.is_cuda and (again or torch.cuda.is_current_stream_capturing())
+    if unread and len(query_table) * len(item_table):
         return
     check_index_range("queries", queries, len(query_table))
     try:
@@ -115,7 +113,7 @@ def _backward(
     upstream: Tensor, slopes: Tensor, needed: list[bool], *arguments: Any
 ) -> list[Tensor]:
     inputs = Inputs(*arguments)
-    _check(inputs)
+    _check(inputs, again=True)
     expected = inputs.queries.shape, inputs.candidates.shape, inputs.queries.device
     if (
         upstream.shape,

@@ -9,6 +9,7 @@ import torch
 from support import (
     QUERIES,
     SOFT,
+    apply,
     assert_gradients_close,
     assert_log_close,
     assert_matches_reference,
@@ -32,6 +33,10 @@ SHAPES = {
     "tall tiles": lambda n: ((67, 1), (260 * n + 1,), 4),
     "the longest boxes in a tile": lambda n: ((5, 1), (33,), 128),
     "totals beyond shared memory": lambda n: ((10 * n, 1), (10 * n, 3), 2050),
+    "several bands to a strip": lambda n: ((150, 1), (75 * n + 3,), 5),
+    "items outermost": lambda n: ((1, 35), (41, 1), 18),
+    "more slices than blocks": lambda n: ((17, 1), (2,), 1100 * n + 2),
+    "a long walk past one item": lambda n: ((3, 70), (3, 1), 10),
     "summed over two axes": lambda n: ((3, 1, 5, 1), (3, 9, 5, 4), 12),
 }
 
@@ -50,7 +55,9 @@ def learned_options(dims, device):
 
 
 @pytest.mark.parametrize(
-    ("kind", "learn"), [("box", False), ("box", True), ("difference", False)], ids=str
+    ("kind", "learn"),
+    [("box", False), ("box", True), ("negation", False), ("difference", False)],
+    ids=str,
 )
 @pytest.mark.parametrize("shape", SHAPES)
 def test_launch_shapes(cuda_kernels, shape, kind, learn):
@@ -68,10 +75,24 @@ def test_an_axis_longer_than_a_grid_may_be(cuda_kernels, query, item):
     assert_matches_reference(bk.log_score, QUERIES["box"], boxes, **SOFT)
 
 
+@pytest.mark.parametrize("kind", ["box", "conjunction", "difference"])
+@pytest.mark.parametrize("query", [(40, 1), (40, 9), (9,), ()], ids=str)
+@pytest.mark.parametrize("item", [(40, 1), (40, 9), (9,)], ids=str)
+@pytest.mark.parametrize("learning", [0, -1])
+def test_one_operand_alone_learns(cuda_kernels, kind, query, item, learning):
+    """What shares a gradient decides the kernel, and a frozen box has none."""
+    boxes = random_inputs(QUERIES[kind], query, item, dims=6, device=cuda_kernels)
+    _, expected = differentiate(bk.reference.log_score, QUERIES[kind], boxes, **SOFT)
+    boxes[learning].requires_grad_()
+    apply(bk.log_score, QUERIES[kind], boxes, **SOFT).sum().backward()
+    assert_gradients_close([boxes[learning].grad], [expected[learning]])
+
+
+@pytest.mark.parametrize("offset", [1, 2])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
-def test_aligned_strides_from_an_unaligned_start(cuda_kernels, dtype):
+def test_aligned_strides_from_an_unaligned_start(cuda_kernels, dtype, offset):
     boxes = random_boxes(2, 5, dims=8, device=cuda_kernels, dtype=dtype)
-    shifted = torch.cat([boxes.new_zeros(1), boxes.flatten()])[1:].view_as(boxes)
+    shifted = torch.cat([boxes.new_zeros(offset), boxes.flatten()])[offset:].view_as(boxes)
     assert torch.equal(bk.log_score(*shifted, **SOFT), bk.log_score(*boxes, **SOFT))
 
 
@@ -93,12 +114,13 @@ def test_intersection_of_many_members(cuda_kernels):
     assert_gradients_close(*gradients)
 
 
+@pytest.mark.parametrize("learn", [False, True])
 @pytest.mark.parametrize("shape", ["several rows shared between blocks", "tall tiles"])
-def test_same_bits_without_asking(cuda_kernels, shape):
+def test_same_bits_without_asking(cuda_kernels, shape, learn):
     """On the emulator, the second run takes the threads and blocks in the opposite order."""
     query, item, dims = SHAPES[shape](multiprocessors(cuda_kernels))
     boxes = random_inputs(QUERIES["box"], query, item, dims=dims, device=cuda_kernels)
-    options = learned_options(dims, cuda_kernels)
+    options = learned_options(dims, cuda_kernels) if learn else SOFT
     first = differentiate(bk.log_score, QUERIES["box"], boxes, **options)
     if cuda_kernels.type == "cpu":
         _native.kernels(None).reversed ^= True

@@ -36,7 +36,11 @@ MUTATIONS = {
         "if (item < matrix.steps)",
         "if (item < matrix.steps - 1)",
     ),
-    "one partial sum too many": ("totals.cu", "part < count", "part <= count"),
+    "one partial sum too many": ("totals.cu", "i < end", "i <= end"),
+    "no barrier before a band is summed": ("walk_tiles.cu", "__syncthreads();  // The tile", "//"),
+    "no barrier before a band goes on": ("walk_tiles.cu", "__syncthreads();  // It has", "//"),
+    "a strip forgets its earlier bands": ("walk_tiles.cu", "band != strip", "false"),
+    "one step too many": ("walk_backward.cu", "left > 0;", "left >= 0;"),
     "a vector load without its alignment check": (
         "memory.h",
         "reinterpret_cast<uintptr_t>(operand.data) | batch_strides",
@@ -47,8 +51,8 @@ MUTATIONS = {
     "one entry too few": ("train.cu", "end < entries &&", "end < entries - 1 &&"),
     "one part of a search too few": (
         "search.cu",
-        "part < search.parts;",
-        "part < search.parts - 1;",
+        "part < search.parts ?",
+        "part < search.parts - 1 ?",
     ),
 }
 

@@ -56,8 +56,22 @@ def test_trainer(cuda_kernels, pairs, batch_size, dims):
     assert_as_on_the_cpu(cuda_kernels, train, *loss_inputs(pairs, 0, dims)[:4])
 
 
-@pytest.mark.parametrize(("queries", "items", "k"), [(1, 1300, 3), (2, 1300, 35), (600, 5, 2)])
+def test_trainer_on_tables_that_start_unaligned(cuda_kernels):
+    def train(memory, queries, items):
+        tables = memory[1:].view(2, 20, 2, 8)
+        bk.Trainer(*tables, **SOFT, eps=1e-3).epoch(queries, items, learning_rate=0.01)
+        return memory
+
+    *tables, queries, items, _ = loss_inputs(50, 0, 8)
+    memory = torch.cat([torch.zeros(1), torch.stack(tables).flatten()])
+    assert_as_on_the_cpu(cuda_kernels, train, memory, queries, items)
+
+
+@pytest.mark.parametrize(("queries", "items", "k"), [(1, 2300, 3), (2, 1300, 35), (600, 5, 2)])
 def test_search(cuda_kernels, queries, items, k):
+    if cuda_kernels.type == "cpu":
+        _native.kernels(None).multiprocessors = 3  # For more parts than one warp can merge.
+
     def search(users, boxes, targets):
         catalogue = bk.Catalogue(boxes, **SOFT)
         return tuple(bk.topk(users, catalogue, k)), bk.rank(users, catalogue, targets)

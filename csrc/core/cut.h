@@ -90,6 +90,13 @@ struct Edge {
   }
 };
 
+// The blur multiplies any error here, so a large one cannot afford the hardware's logarithm.
+template <class V>
+BK_INLINE V corner_bits_of(const V& growth, const Temperatures<V>& temperatures) {
+  const bool quick = V::Register::kHasTranscendentals && all(temperatures.blur <= V(1));
+  return quick ? log2_of_growth(growth) : log2_1p(growth);
+}
+
 template <class V>
 struct CornerGradient {
   V body;
@@ -126,7 +133,7 @@ struct Cut {
         temperatures(temps),
         lo(blade.lo - body.region.lo, relative_mass(blade.lo_excess, body.region.lo_excess), temps),
         hi(body.region.hi - blade.hi, relative_mass(blade.hi_excess, body.region.hi_excess), temps),
-        corner_bits(log2_1p(mul_add(lo.growth, hi.growth, lo.growth + hi.growth))),
+        corner_bits(corner_bits_of(mul_add(lo.growth, hi.growth, lo.growth + hi.growth), temps)),
         ratio(body.whole, body.rough,
               mul_add(corner_bits, temps.blur, (lo.depth() + hi.depth()) * temps.side_scale),
               temps.softness) {}

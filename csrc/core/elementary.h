@@ -88,7 +88,7 @@ struct Power {
 // For x <= 0.
 template <class V>
 BK_INLINE Power<V> power_of_two(const V& x) {
-  if constexpr (LimitsOf<V>::kSingle && V::Register::kHasExp2) {
+  if constexpr (V::Register::kHasTranscendentals) {
     return {hardware_exp2(x), x * exp2_secant(x)};
   } else {
     const V part = below_ceiling(x);
@@ -100,7 +100,7 @@ BK_INLINE Power<V> power_of_two(const V& x) {
 // 2^x for x <= 0.
 template <class V>
 BK_INLINE V decay(const V& x) {
-  if constexpr (LimitsOf<V>::kSingle && !V::Register::kHasExp2) {
+  if constexpr (LimitsOf<V>::kSingle && !V::Register::kHasTranscendentals) {
     // A minimax fit of 2^x on [0, 1] that is exact at 0.
     return scale_by_floor(polynomial(above_floor(x), 1, 0.6931513118, 0.2401644501, 0.05579991332,
                                      0.009017030019, 0.001867130213),
@@ -149,6 +149,20 @@ BK_INLINE V log2_of_sum(const V& base, const V& x) {
 template <class V>
 BK_INLINE V log2_1p(const V& x) {
   return log2_of_sum(V(1), x);
+}
+
+// log2(1 + x), which has relative accuracy only for x >= 0. Hardware log2 has an absolute error, so
+// a polynomial takes over near 0.
+template <class V>
+BK_INLINE V log2_of_growth(const V& x) {
+  if constexpr (V::Register::kHasTranscendentals) {
+    // log2(1 + x) / x on [0, 1/4].
+    const V secant =
+        polynomial(x, 1.442694761, -0.7212913229, 0.4790599412, -0.3390570299, 0.1784831931);
+    return select(from_zero_to(x, V(0.25)), x * secant, hardware_log2(x + 1));
+  } else {
+    return log2_1p(x);
+  }
 }
 
 template <class V>

@@ -96,8 +96,13 @@ struct BasicLanes {
   friend BK_INLINE V scale_by_floor(const V& value, const V& x) {
     return of(R::scale_by_floor(value.part[I], x.part[I])...);
   }
-  // Only where R::kHasExp2.
+  // Only where R::kHasTranscendentals.
   friend BK_INLINE V hardware_exp2(const V& x) { return of(R::exp2(x.part[I])...); }
+  friend BK_INLINE V hardware_log2(const V& x) { return of(R::log2(x.part[I])...); }
+  // Whether 0 <= x < limit.
+  friend BK_INLINE Mask from_zero_to(const V& x, const V& limit) {
+    return {{R::from_zero_to(x.part[I], limit.part[I])...}};
+  }
 };
 
 template <class R, int... I>

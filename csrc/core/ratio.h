@@ -78,8 +78,8 @@ struct Ratio {
   }
 };
 
-// A product of ratios, for the price of one logarithm. It is kept as 2^-bits / (1 + odds), which
-// has relative accuracy both for the product and for its distance from 1.
+// A product of ratios, kept as 2^-bits / (1 + odds), which has relative accuracy both for the
+// product and for its distance from 1. The odds save a logarithm per ratio, where those are dear.
 template <class V>
 struct RatioProduct {
   V odds = 0;
@@ -95,17 +95,21 @@ struct RatioProduct {
   BK_INLINE void multiply(const Ratio<V, kSecond>& ratio, Exact exact) {
     if (ratio.all_mild()) return multiply_mild(ratio);
     Shrink<V> shrink = exact();
-    // A lane's bits must not depend on its neighbours, or equal items would not tie.
-    if (Ratio<V, kSecond>::kMayBeMild && any(ratio.mild)) {
+    // A pair's bits must not depend on its neighbours, or equal items would not tie.
+    if (V::Register::kMixesPairs && Ratio<V, kSecond>::kMayBeMild && any(ratio.mild)) {
       shrink.odds = select(ratio.mild, V(0), shrink.odds);
       shrink.tail = select(ratio.mild, ratio.mild_bits(), shrink.tail);
     }
-    odds = mul_add(shrink.odds, odds + 1, odds);
-    // Once the 1 is lost in rounding, the odds can hand over their exponent.
-    const V surplus = at_most(V(LimitsOf<V>::kBits) - exponent(odds), V(0));
-    odds = scale(odds, surplus);
-    bits = bits + (shrink.tail - surplus);
-    has_odds = true;
+    if constexpr (V::Register::kHasTranscendentals) {
+      bits = bits + (shrink.tail + log2_of_growth(shrink.odds));
+    } else {
+      odds = mul_add(shrink.odds, odds + 1, odds);
+      // Once the 1 is lost in rounding, the odds can hand over their exponent.
+      const V surplus = at_most(V(LimitsOf<V>::kBits) - exponent(odds), V(0));
+      odds = scale(odds, surplus);
+      bits = bits + (shrink.tail - surplus);
+      has_odds = true;
+    }
   }
 
   BK_INLINE V log2() const { return has_odds ? -(bits + log2_1p(odds)) : -bits; }

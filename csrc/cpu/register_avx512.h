@@ -25,7 +25,8 @@ struct Register {
   static constexpr int kWidth = 64 / sizeof(T);
   static constexpr int kInterleave = sizeof(T) == 4 ? 4 : 2;
   static constexpr int kTileInterleave = sizeof(T) == 4 ? 6 : 2;
-  static constexpr bool kHasExp2 = false;
+  static constexpr bool kHasTranscendentals = false;
+  static constexpr bool kMixesPairs = true;
   static constexpr Mask kEvery = static_cast<Mask>(~0u);
 
   static BK_INLINE Value broadcast(T x) { BK_AVX512(set1, , x) }

@@ -34,7 +34,8 @@ struct Register {
   static constexpr int kWidth = kBytes / sizeof(T);
   static constexpr int kInterleave = sizeof(T) == 4 ? 4 : 2;
   static constexpr int kTileInterleave = kInterleave;
-  static constexpr bool kHasExp2 = false;
+  static constexpr bool kHasTranscendentals = false;
+  static constexpr bool kMixesPairs = true;
 
   using Scalar = T;
   using Integer = std::conditional_t<sizeof(T) == 4, int32_t, int64_t>;

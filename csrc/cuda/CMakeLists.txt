@@ -40,5 +40,6 @@ function(add_kernels precision)
   target_link_libraries(_cuda PRIVATE ${name})
 endfunction()
 
-add_kernels(float all_pairs.cu matrix.cu passes.cu tables.cu totals.cu)
+add_kernels(float all_pairs.cu matrix.cu passes.cu tables.cu totals.cu walk.cu
+            walk_backward.cu walk_forward.cu walk_tiles.cu)
 add_kernels(double)

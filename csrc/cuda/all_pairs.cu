@@ -86,6 +86,7 @@ struct AllPairs {
   using V = typename Temps::Dim;
   static constexpr int kThreads = kBlockThreads;
   static constexpr int kSlots = std::is_same_v<Work, Scoring<QueryKind::kDifference>> ? 2 : 1;
+  static constexpr int kBlocks = kSlots == 2 ? 5 : 6;
 
   Matrix matrix;
   Temps temps;

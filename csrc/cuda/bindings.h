@@ -11,8 +11,8 @@ namespace boxkernels::cuda {
 template <class T>
 void run_broadcast(Stream& stream, const Problem& problem) {
   if (problem.backward || problem.operation == Operation::kIntersect) {
-    run_scatter<T>(stream, problem);
-  } else if (!try_all_pairs(stream, problem)) {
+    if (!try_walk_backward(stream, problem)) run_scatter<T>(stream, problem);
+  } else if (!try_all_pairs(stream, problem) && !try_walk_forward(stream, problem)) {
     run_forward<T>(stream, problem);
   }
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cmath>
+#include <type_traits>
 
 #include "core/storage.h"
 
@@ -11,11 +12,18 @@
 
 namespace boxkernels::cuda {
 
-// A kernel is a struct of arguments with a call operator. As a grid constant it can be indexed and
-// pointed into without a copy in local memory. Asking for just one block per multiprocessor stops
-// the compiler from spilling registers to fit more.
+// How many of a kernel's blocks a multiprocessor must have registers for. Unless the kernel says,
+// just one, which stops the compiler from spilling to fit more.
+template <class Kernel, class = void>
+inline constexpr int kLeastBlocks = 1;
 template <class Kernel>
-__global__ void __launch_bounds__(Kernel::kThreads, 1) run(const __grid_constant__ Kernel kernel) {
+inline constexpr int kLeastBlocks<Kernel, std::void_t<decltype(Kernel::kBlocks)>> = Kernel::kBlocks;
+
+// A kernel is a struct of arguments with a call operator. As a grid constant it can be indexed and
+// pointed into without a copy in local memory.
+template <class Kernel>
+__global__ void __launch_bounds__(Kernel::kThreads, kLeastBlocks<Kernel>)
+    run(const __grid_constant__ Kernel kernel) {
   kernel();
 }
 
@@ -35,6 +43,11 @@ BK_DEVICE X* aligned(const void* address) {
   return static_cast<X*>(const_cast<void*>(address));
 }
 
+// Starts to bring a cache line in from device memory, and does not wait for it.
+BK_DEVICE void prefetch(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 // To global memory. Left to itself, the compiler splits some 16-byte stores in four.
 template <class X>
 BK_DEVICE void store_whole(X* to, const X& value) {
@@ -47,6 +60,11 @@ BK_DEVICE void store_whole(X* to, const X& value) {
 
 BK_DEVICE float approximate_exp2(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+BK_DEVICE float approximate_log2(float x) {
+  asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
 

@@ -14,6 +14,10 @@ void run_forward(Stream& stream, const Problem& problem);
 // The same from tiles. Returns false, having done nothing, if the problem does not suit them.
 bool try_all_pairs(Stream& stream, const Problem& problem);
 
+// The same, and its gradient, for the common scores: see walk.h.
+bool try_walk_forward(Stream& stream, const Problem& problem);
+bool try_walk_backward(Stream& stream, const Problem& problem);
+
 // Boxes: every backward pass, and the forward pass of an intersection.
 template <class T>
 void run_scatter(Stream& stream, const Problem& problem);

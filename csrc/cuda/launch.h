@@ -25,6 +25,7 @@ void launch(Stream& stream, Grid grid, const Kernel& kernel) {
 template <class Body>
 struct ForEach {
   static constexpr int kThreads = 128;
+  static constexpr int kBlocks = kLeastBlocks<Body>;
   int64_t count;
   Body body;
 

@@ -46,9 +46,7 @@ struct LookedUp {
 
   template <class Visit>
   BK_DEVICE void for_each_block(Visit visit) const {
-#pragma unroll 1
-    for (int first = team.lane * V::kParts; first < dims; first += team.width * V::kParts)
-      visit(first);
+    for_each_run<V>(team, dims, visit);
   }
   BK_DEVICE Temperatures<V> temperatures(int first) const { return temps.at(first); }
   BK_DEVICE bool is_hard() const { return temps.is_hard(); }

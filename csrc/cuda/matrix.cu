@@ -1,6 +1,7 @@
 #include "cuda/matrix.h"
 
 #include <map>
+#include <utility>
 
 namespace boxkernels::cuda {
 namespace {
@@ -54,6 +55,12 @@ AxisOrder::AxisOrder(const Problem& problem, uint64_t inner) : step(kNoAxis) {
   for (int axis = 0; axis < problem.axes; ++axis) {
     if (inner >> axis & 1 && axis != step) rows.push_back(axis);
   }
+}
+
+AxisOrder AxisOrder::along(const Problem& problem, int axis) {
+  AxisOrder order(problem, uint64_t{1} << (axis == kNoAxis ? problem.axes - 1 : axis));
+  if (axis == kNoAxis) order.rows.push_back(std::exchange(order.step, kNoAxis));
+  return order;
 }
 
 Matrix::Matrix(Stream& stream, const Problem& problem, const AxisOrder& axes, int lanes,

@@ -16,8 +16,8 @@ struct Column {
 struct Sink {
   static constexpr int kNoSlot = -1;
 
-  char* by_pair = nullptr;  // [pairs, 2, D], if no two pairs share it
-  int slot = kNoSlot;       // or its place among the team's `Totals`
+  char* boxes = nullptr;  // [..., 2, D], if each has one writer
+  int slot = kNoSlot;     // or its place among the team's `Totals`
 };
 
 struct OperandView {
@@ -36,6 +36,8 @@ struct AxisOrder {
   // Bit i of `inner` puts axis i after the others, and the longest of those is the step. If there
   // are none, the last of several axes is.
   explicit AxisOrder(const Problem& problem, uint64_t inner = 0);
+  // With the step on `axis`, which may be kNoAxis.
+  static AxisOrder along(const Problem& problem, int axis);
 };
 
 struct Matrix {

@@ -39,7 +39,7 @@ std::vector<Pass> plan_passes(Stream& stream, const Problem& problem, bool revis
     }
     if (!swept[i]) continue;
     if (!axes) {
-      passes.front().sinks[i].by_pair = operand.sink;
+      passes.front().sinks[i].boxes = operand.sink;
       continue;
     }
     auto pass = std::find_if(passes.begin(), passes.end(), [&](const Pass& candidate) {

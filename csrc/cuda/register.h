@@ -1,7 +1,6 @@
 // One thread's scalar, for core/lanes.h.
 //
-// float32 takes exp2 and reciprocals from the special function unit. Its log2 goes unused: near 1
-// the error is absolute, and a barely cut side needs it to be relative.
+// float32 takes exp2, log2 and reciprocals from the special function unit.
 #pragma once
 
 #include "core/lanes.h"
@@ -13,7 +12,8 @@ namespace boxkernels::cuda {
 template <class T>
 struct Register {
   static constexpr bool kSingle = sizeof(T) == 4;
-  static constexpr bool kHasExp2 = kSingle;
+  static constexpr bool kHasTranscendentals = kSingle;
+  static constexpr bool kMixesPairs = false;  // A thread's lanes are dimensions of one pair.
 
   using Scalar = T;
   using Value = T;
@@ -31,6 +31,7 @@ struct Register {
   static BK_INLINE T minus_abs(T x) { return -std::fabs(x); }
   static BK_INLINE T square_root(T x) { return std::sqrt(x); }
   static BK_DEVICE T exp2(T x) { return approximate_exp2(x); }
+  static BK_DEVICE T log2(T x) { return approximate_log2(x); }
   static BK_DEVICE T reciprocal(T x) { return kSingle ? approximate_reciprocal(x) : 1 / x; }
   static BK_DEVICE T divide(T a, T b) { return kSingle ? a * reciprocal(b) : a / b; }
   static BK_INLINE T at_least(T x, T limit) {
@@ -42,6 +43,9 @@ struct Register {
 
   static BK_INLINE bool less(T a, T b) { return a < b; }
   static BK_INLINE bool less_equal(T a, T b) { return a <= b; }
+  static BK_INLINE bool from_zero_to(T x, T limit) {
+    return bit_cast<Bits>(x) < bit_cast<Bits>(limit);
+  }
   static BK_INLINE T select(bool mask, T yes, T no) { return mask ? yes : no; }
   static BK_INLINE bool all(bool mask) { return mask; }
   static BK_INLINE bool any(bool mask) { return mask; }

@@ -90,8 +90,8 @@ struct GradientRows : Rows<Temps> {
     const Matrix& matrix = this->matrix;
     const Sink sink = matrix.operands[operand].sink;
     if (sink.slot != Sink::kNoSlot) return totals.add(sink.slot, at, gradient);
-    if (!sink.by_pair) return;
-    T* const box = reinterpret_cast<T*>(sink.by_pair) + this->pair() * 2 * matrix.dims;
+    if (!sink.boxes) return;
+    T* const box = reinterpret_cast<T*>(sink.boxes) + this->pair() * 2 * matrix.dims;
     if constexpr (kRevisits) {
       static_assert(Dim::kParts == 1);
       gradient = gradient + Corners<Dim>{box[at.first], box[matrix.dims + at.first]};

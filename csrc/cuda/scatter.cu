@@ -94,7 +94,7 @@ void run_pass(Stream& stream, const Problem& problem, const Pass& pass, const Te
   Scatter<Work, Temps> kernel{matrix, temps, teams, matrix.rows / rows, rounds, owned};
   kernel.temperature_gradient = temperature_gradient;
 
-  Grid grid = teams.grid;
+  Grid& grid = kernel.teams.grid;
   const int64_t bytes = kernel.total_packets() * sizeof(Packet<V>);
   if (bytes <= kMaxSharedBytes) {
     grid.shared_bytes = static_cast<int>(bytes);

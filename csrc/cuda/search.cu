@@ -137,41 +137,52 @@ struct ScanPart {
     if (!search.corners) return false;
     const int dims = static_cast<int>(search.problem.catalogue.dims);
     const BoundColumn<T> column(search.problem.catalogue, position);
+    const T* const corners = search.corners + query * dims * 2;
     One<T> loss = 0;
-    for (int first = 0; first < dims && !all(loss > limit); first += kDimsPerCheck) {
+    const auto add = [&](int dim) {
+      loss = column.read(dim).add_loss(load<Corners<One<T>>>(corners + dim * 2), loss);
+    };
+    int dim = 0;
+    // With no branch between them, these loads are all in flight together.
+    for (; dim + kDimsPerCheck <= dims && !all(loss > limit); dim += kDimsPerCheck) {
 #pragma unroll
-      for (int i = 0; i < kDimsPerCheck; ++i) {
-        if (first + i >= dims) break;
-        const auto corners = load<Corners<One<T>>>(search.corners + (query * dims + first + i) * 2);
-        loss = column.read(first + i).add_loss(corners, loss);
-      }
+      for (int i = 0; i < kDimsPerCheck; ++i) add(dim + i);
     }
+    for (; dim < dims && !all(loss > limit); ++dim) add(dim);
     return all(loss > limit);
   }
 };
 
-// The lanes sift the other parts' hits, and lane 0 adds the few that can matter to the first's.
+// Merges a warp's worth of parts, `spacing` apart, into the first of them. Each lane sifts one
+// part's hits, and lane 0 adds the few that can matter.
 template <class T>
 struct MergeParts {
   Search<T> search;
+  int64_t spacing;
 
-  BK_DEVICE void operator()(int64_t query, const Team& warp) const {
-    const Findings<T>* const parts = search.findings + query * search.parts;
-    Findings<T> found = parts[0];
-    for (int64_t part = 1; part < search.parts; ++part) {
-      const Findings<T> other = parts[part];
-      found.rivals += other.rivals;
-      for (int64_t first = 0; first < other.size; first += kWarp) {
-        const T threshold = __shfl_sync(kWholeWarp, found.threshold, 0);
-        const int64_t mine = first + warp.lane;
-        const bool matters =
-            mine < other.size && !scores_higher(threshold, other.best[mine].log_score);
-        unsigned lanes = __ballot_sync(kWholeWarp, matters);
-        for (; lanes && warp.lane == 0; lanes &= lanes - 1)
-          found.add(other.best[first + __ffs(lanes) - 1]);
+  BK_INLINE int64_t groups() const { return divide_up(search.parts, spacing * kWarp); }
+
+  BK_DEVICE void operator()(int64_t task, const Team& warp) const {
+    const int64_t query = task / groups(), part = (task % groups() * kWarp + warp.lane) * spacing;
+    Findings<T>* const mine = search.findings + query * search.parts + part;
+    Findings<T> found = part < search.parts ? *mine : Findings<T>{};
+    found.rivals = warp.sum(found.rivals);
+    const int64_t offered = warp.lane > 0 ? found.size : 0;
+    for (int64_t i = 0; __ballot_sync(kWholeWarp, i < offered); ++i) {
+      const Hit<T> hit = i < offered ? found.best[i] : Hit<T>{};
+      const auto matters = [&] {
+        return !scores_higher(__shfl_sync(kWholeWarp, found.threshold, 0), hit.log_score);
+      };
+      unsigned lanes = __ballot_sync(kWholeWarp, matters() && i < offered);
+      for (; lanes; lanes &= lanes - 1) {
+        const Hit<T> next{__shfl_sync(kWholeWarp, hit.log_score, __ffs(lanes) - 1),
+                          __shfl_sync(kWholeWarp, hit.item, __ffs(lanes) - 1)};
+        if (warp.lane == 0) found.add(next);
       }
     }
-    if (warp.lane == 0) found.finish(search.problem, query);
+    if (warp.lane > 0) return;
+    if (groups() == 1) found.finish(search.problem, query);
+    *mine = found;
   }
 };
 
@@ -213,7 +224,10 @@ void run_search(Stream& stream, const SearchProblem& problem) {
                          allocate<Findings<T>>(stream, scans)};
   if (bounded) launch_teams(stream, problem.queries, dims, FindCorners<T>{search});
   launch_teams(stream, scans, kWarp, ScanPart<T>{search});
-  launch_teams(stream, problem.queries, kWarp, MergeParts<T>{search});
+  for (MergeParts<T> merge{search, 1};; merge.spacing *= kWarp) {
+    launch_teams(stream, problem.queries * merge.groups(), kWarp, merge);
+    if (merge.groups() == 1) break;
+  }
 }
 
 template void run_prepare<BK_PRECISION>(Stream&, const Catalogue&);

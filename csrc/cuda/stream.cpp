@@ -3,6 +3,7 @@
 #include "cuda/stream.h"
 
 #include <cuda_runtime_api.h>
+#include <pybind11/gil_safe_call_once.h>
 #include <pybind11/pybind11.h>
 
 #include <stdexcept>
@@ -19,17 +20,30 @@ void check(cudaError_t status) {
   throw std::runtime_error(std::string("CUDA error in boxkernels: ") + cudaGetErrorString(status));
 }
 
-}  // namespace
-
 // These are the calls that torch.compile's own kernels make. Unlike cudaSetDevice, torch's guard
 // creates no context on the device that it returns to.
+struct TorchCuda {
+  py::object torch = py::module_::import("torch");
+  py::object current_stream = torch.attr("_C").attr("_cuda_getCurrentRawStream");
+  py::object enter_device = torch.attr("cuda").attr("_exchange_device");
+  py::object leave_device = torch.attr("cuda").attr("_maybe_exchange_device");
+
+  // Looking them up takes as long as a launch.
+  static const TorchCuda& get() {
+    PYBIND11_CONSTINIT static py::gil_safe_call_once_and_store<TorchCuda> calls;
+    return calls.call_once_and_store_result([] { return TorchCuda(); }).get_stored();
+  }
+};
+
+}  // namespace
+
 struct Stream::State {
   py::handle tensor;
-  py::object torch = py::module_::import("torch");
+  const TorchCuda& calls = TorchCuda::get();
   int device = tensor.attr("get_device")().cast<int>();
-  cudaStream_t stream = reinterpret_cast<cudaStream_t>(
-      torch.attr("_C").attr("_cuda_getCurrentRawStream")(device).cast<uintptr_t>());
-  int previous_device = torch.attr("cuda").attr("_exchange_device")(device).cast<int>();
+  cudaStream_t stream =
+      reinterpret_cast<cudaStream_t>(calls.current_stream(device).cast<uintptr_t>());
+  int previous_device = calls.enter_device(device).cast<int>();
   // torch reuses a freed block only after the work already on its stream.
   std::vector<py::object> workspaces;
 
@@ -37,7 +51,7 @@ struct Stream::State {
   ~State() {
     if (previous_device == device) return;
     try {
-      torch.attr("cuda").attr("_maybe_exchange_device")(previous_device);
+      calls.leave_device(previous_device);
     } catch (py::error_already_set& error) {
       error.discard_as_unraisable("restoring the CUDA device");
     }
@@ -57,9 +71,15 @@ int Stream::multiprocessors() const {
   return count;
 }
 
+int Stream::resident_blocks(const void* entry_point, int threads, int shared_bytes) const {
+  int each = 0;
+  check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&each, entry_point, threads, shared_bytes));
+  return each * multiprocessors();
+}
+
 void* Stream::allocate(int64_t bytes) {
-  const py::object& memory = state_->workspaces.emplace_back(
-      state_->tensor.attr("new_empty")(bytes, py::arg("dtype") = state_->torch.attr("uint8")));
+  const py::object& memory = state_->workspaces.emplace_back(state_->tensor.attr("new_empty")(
+      bytes, py::arg("dtype") = state_->calls.torch.attr("uint8")));
   return reinterpret_cast<void*>(memory.attr("data_ptr")().cast<uintptr_t>());
 }
 

@@ -30,6 +30,8 @@ class Stream {
   ~Stream();
 
   int multiprocessors() const;
+  // How many of a kernel's blocks the whole device runs at once.
+  int resident_blocks(const void* entry_point, int threads, int shared_bytes) const;
   // Uninitialised memory from torch's allocator, for the kernels of this call.
   void* allocate(int64_t bytes);
   void clear(void* memory, int64_t bytes);

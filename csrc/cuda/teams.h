@@ -29,6 +29,14 @@ struct Team {
   }
 };
 
+// Calls visit(first) for each run of dimensions, as many as V has lanes, that falls to this thread.
+template <class V, class Visit>
+BK_DEVICE void for_each_run(const Team& team, int dims, Visit visit) {
+#pragma unroll 1
+  for (int first = team.lane * V::kParts; first < dims; first += team.width * V::kParts)
+    visit(first);
+}
+
 // When rows are too few to fill the device, each is shared: first among the teams of a block, then
 // among the blocks along the grid's y.
 struct Teams {
@@ -50,7 +58,9 @@ struct Teams {
       --width_bits;
     }
     const int64_t wanted = threads / width();
-    const int64_t per_row = std::min(divide_up(wanted, rows), steps);
+    // Once rows alone keep the device busy, short stretches of them cost more than they gain.
+    const int64_t most = rows >= wanted / 4 ? std::max<int64_t>(steps / kLeastStretch, 1) : steps;
+    const int64_t per_row = std::min(divide_up(wanted, rows), most);
     sharing_bits = std::min(bits_for(per_row), kBlockBits - width_bits);
     const int64_t chunks = std::min(divide_up(per_row, sharing()), steps / sharing() / least_steps);
     grid = {blocks_for(stream, divide_up(rows, rows_per_block())),
@@ -75,17 +85,16 @@ struct Teams {
     }
   }
 
+  BK_DEVICE int first_step() const { return (blockIdx.y << sharing_bits) + team_in_row(); }
+  BK_INLINE int step_stride() const { return grid.y << sharing_bits; }
   template <class Visit>
   BK_DEVICE void for_each_step(Visit visit) const {
-    const int stride = gridDim.y << sharing_bits;
-    for (int64_t step = (blockIdx.y << sharing_bits) + team_in_row(); step < steps;
-         step += stride) {
-      visit(step);
-    }
+    for (int64_t step = first_step(); step < steps; step += step_stride()) visit(step);
   }
 
  private:
   static constexpr int kLeastCoalesced = 8;  // × 16 bytes is a cache line
+  static constexpr int kLeastStretch = 8;
   static constexpr int kMostRounds = 4;
 
   static int bits_for(int64_t count) {

@@ -3,34 +3,22 @@
 namespace boxkernels::cuda {
 namespace {
 
-// Latency bounds it: the arrays are either few, or many and short. So a warp reads 32 neighbours,
-// and the warps of a block take the arrays in turn.
-template <class T>
-struct AddUp {
-  static constexpr int kWarps = 16;
-  static constexpr int kThreads = kWarps * kWarp;
-  const T* parts;
-  T* total;
-  int64_t count;
-  int64_t size;
+// Longer sums take several launches, since latency would bound a few threads with much to add.
+constexpr int kMostParts = 64;
 
-  BK_DEVICE void operator()() const {
-    T* const sums = static_cast<T*>(shared_memory());
-    const int warp = threadIdx.x / kWarp, lane = threadIdx.x % kWarp;
-    for (int64_t first = blockIdx.x * kWarp; first < size; first += gridDim.x * kWarp) {
-      const int64_t i = first + lane;
-      T sum = 0;
-      if (i < size) {
-        for (int64_t part = warp; part < count; part += kWarps) sum += parts[part * size + i];
-      }
-      sums[threadIdx.x] = sum;
-      __syncthreads();
-      if (warp == 0 && i < size) {
-        for (int other = 1; other < kWarps; ++other) sum += sums[other * kWarp + lane];
-        total[i] = sum;
-      }
-      __syncthreads();
-    }
+// Adds up every `stride`-th element. `to` may be `from`.
+template <class T>
+struct AddStrided {
+  const T* from;
+  T* to;
+  int64_t stride;
+  int64_t end;
+
+  BK_DEVICE void operator()(int64_t first) const {
+    T sum = 0;
+#pragma unroll 16
+    for (int64_t i = first; i < end; i += stride) sum += from[i];
+    to[first] = sum;
   }
 };
 
@@ -38,9 +26,12 @@ struct AddUp {
 
 template <class T>
 void Partials<T>::add_up(Stream& stream) const {
-  if (parts_ == total_) return;
-  const Grid grid{blocks_for(stream, divide_up(size_, kWarp)), 1, AddUp<T>::kThreads * sizeof(T)};
-  launch(stream, grid, AddUp<T>{parts_, total_, count_, size_});
+  for (int64_t count = count_; count > 1;) {
+    const int64_t left = divide_up(count, kMostParts), stride = left * size_;
+    launch_for_each(stream, stride,
+                    AddStrided<T>{parts_, left > 1 ? parts_ : total_, stride, count * size_});
+    count = left;
+  }
 }
 
 template class Partials<float>;

@@ -83,15 +83,22 @@ struct DifferentiatePair {
   }
 };
 
+template <class V, class T>
+BK_DEVICE Corners<V> add_scaled(const Corners<V>& sum, const Corners<V>& x, T scale) {
+  return {mul_add(x.lo, V(scale), sum.lo), mul_add(x.hi, V(scale), sum.hi)};
+}
+
 template <class T>
 struct WeighRow {
+  using V = typename TrainingRows<T>::V;
+
   Step<T> step;
   int64_t rows;
   T* losses;
 
   BK_DEVICE void operator()(int64_t row, const Team& team) const {
     const int64_t candidates = step.rows.objective.candidates;
-    const int width = 2 * step.rows.dims;
+    const int dims = step.rows.dims;
     T* const slopes = step.scales + step.batch_size + row * candidates;
     if (team.lane == 0) {
       const T weight = losses[row], loss = weight * step.rows.take_loss(slopes, weight / rows);
@@ -100,17 +107,22 @@ struct WeighRow {
       if (loss != loss) *step.failed = 1;
     }
     __syncwarp(team.members);
-    const T* const parts = step.rows.box_in(step.query_parts, row * candidates);
-    for (int i = team.lane; i < width; i += team.width) {
-      T sum = 0;
-      for (int64_t j = 0; j < candidates; ++j) sum = std::fma(parts[j * width + i], slopes[j], sum);
-      step.gradients[row * width + i] = sum;
-    }
+    for_each_run<V>(team, dims, [&](int first) {
+      Corners<V> sum{0, 0};
+#pragma unroll 4
+      for (int64_t j = 0; j < candidates; ++j) {
+        const T* const part = step.rows.box_in(step.query_parts, row * candidates + j);
+        sum = add_scaled(sum, load_contiguous<V>(part, first, dims), slopes[j]);
+      }
+      store_box(step.rows.box_in(step.gradients, row), first, dims, sum);
+    });
   }
 };
 
 template <class T>
 struct UpdateRow {
+  using V = typename TrainingRows<T>::V;
+
   Step<T> step;
   TrainingProblem problem;
   int64_t index;
@@ -127,23 +139,29 @@ struct UpdateRow {
 
     const bool is_item = int64_t(row) >= problem.queries.rows;
     const TrainedTable& table = is_item ? problem.items : problem.queries;
-    const int64_t width = 2 * problem.dims,
-                  offset = (row - (is_item ? problem.queries.rows : 0)) * width;
-    T* const box = static_cast<T*>(table.boxes) + offset;
-    T* const moments = static_cast<T*>(table.moments) + 2 * offset;
-    const auto adam = Adam<One<T>>::of(problem, index);
-    for (int i = team.lane; i < width; i += team.width) {
-      T gradient = 0;
+    const int dims = step.rows.dims;
+    const int64_t place = row - (is_item ? problem.queries.rows : 0);
+    T* const box = step.rows.box_in(static_cast<T*>(table.boxes), place);
+    T* const means = step.rows.box_in(static_cast<T*>(table.moments), 2 * place);
+    T* const squares = means + 2 * dims;
+    const int skew = reinterpret_cast<uintptr_t>(table.boxes) / sizeof(T) % V::kParts;
+    const auto adam = Adam<V>::of(problem, index);
+    for_each_run<V>(team, dims, [&](int dim) {
+      const auto read = [&](const T* from) { return load_contiguous<V>(from, dim, dims); };
+      Corners<V> value = load_contiguous<V>(box, dim, dims, skew), mean = read(means),
+                 square = read(squares), gradient{0, 0};
+#pragma unroll 2
       for (int64_t key = first; key < end; ++key) {
         const int64_t entry = static_cast<uint32_t>(keys[key]);
-        gradient = std::fma(step.gradients[entry * width + i], step.scales[entry], gradient);
+        gradient =
+            add_scaled(gradient, read(step.rows.box_in(step.gradients, entry)), step.scales[entry]);
       }
-      One<T> value = box[i], mean = moments[i], square = moments[width + i];
-      adam.update(gradient, value, mean, square);
-      box[i] = value.part[0];
-      moments[i] = mean.part[0];
-      moments[width + i] = square.part[0];
-    }
+      adam.update(gradient.lo, value.lo, mean.lo, square.lo);
+      adam.update(gradient.hi, value.hi, mean.hi, square.hi);
+      store_box(box, dim, dims, value, skew);
+      store_box(means, dim, dims, mean);
+      store_box(squares, dim, dims, square);
+    });
   }
 };
 
@@ -190,8 +208,9 @@ void run_training(Stream& stream, const TrainingProblem& problem) {
     step.rows.item_ids = step.rows.query_ids + batch;
     step.rows.launch_pairs(stream, rows,
                            DifferentiatePair<T>{step, problem.items.moments != nullptr});
-    launch_teams(stream, rows, width, WeighRow<T>{step, rows, batches.losses + done * batch});
-    launch_teams(stream, entries, width,
+    launch_teams(stream, rows, step.rows.parts(),
+                 WeighRow<T>{step, rows, batches.losses + done * batch});
+    launch_teams(stream, entries, step.rows.parts(),
                  UpdateRow<T>{step, problem, index, batches.keys + done * entries, entries});
   }
   launch_teams(stream, steps, batch, SumLosses<T>{problem, batches.losses});

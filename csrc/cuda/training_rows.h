@@ -28,10 +28,12 @@ struct TrainingRows {
         queries(TableView::of<V>(query_table, dims)),
         items(TableView::of<V>(item_table, dims)) {}
 
+  int64_t parts() const { return divide_up(dims, V::kParts); }
+
   // A team for each pair, rather than each row: a small batch is bound by latency.
   template <class Body>
   void launch_pairs(Stream& stream, int64_t rows, const Body& body) const {
-    launch_teams(stream, rows * objective.candidates, divide_up(dims, V::kParts), body);
+    launch_teams(stream, rows * objective.candidates, parts(), body);
   }
 
   BK_DEVICE LookedUp<V> pair(int64_t index, const Team& team) const {

@@ -80,6 +80,8 @@ Stream::~Stream() = default;
 
 int Stream::multiprocessors() const { return emulator::multiprocessors; }
 
+int Stream::resident_blocks(const void*, int, int) const { return 12 * multiprocessors(); }
+
 void* Stream::allocate(int64_t bytes) {
   queued.workspace_bytes += bytes;
   return queued.workspaces.emplace_back(bytes).data();

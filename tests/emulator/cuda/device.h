@@ -39,6 +39,9 @@ inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
 namespace boxkernels::cuda {
 
 template <class Kernel>
+inline constexpr int kLeastBlocks = 1;
+
+template <class Kernel>
 const void* entry_point() {
   const emulator::Entry run = [](const void* kernel) { (*static_cast<const Kernel*>(kernel))(); };
   return reinterpret_cast<const void*>(run);
@@ -51,6 +54,8 @@ X* aligned(const void* address) {
   if (reinterpret_cast<uintptr_t>(address) % alignof(X)) emulator::fault("misaligned address");
   return static_cast<X*>(const_cast<void*>(address));
 }
+
+inline void prefetch(const void*) {}
 
 template <class X>
 void store_whole(X* to, const X& value) {
@@ -66,6 +71,8 @@ inline float roughen(float x) {
 }
 
 inline float approximate_exp2(float x) { return roughen(std::exp2(x)); }
+// Near 1 the error of log2 is absolute, and up to 2^-22.
+inline float approximate_log2(float x) { return std::log2(flush(x)) + (x == 1 ? 0 : 0x1p-23f); }
 inline float approximate_reciprocal(float x) { return roughen(1 / flush(x)); }
 
 // As from sm_80 on. sm_75 loses a NaN in the limit, as the CPU kernels do.
