@@ -13,7 +13,7 @@ from models import (
     FACTOR_DIM,
     FusedLossModel,
     LookupModel,
-    MatrixFactorisation,
+    VectorModel,
     box_embeddings_log_score,
     nce_over,
 )
@@ -33,6 +33,7 @@ from training import (
 
 import boxkernels as bk
 from boxkernels import reference
+from boxkernels.experiments.networks import LightGCN, MatrixFactorisation, NeuMF
 
 BATCH_SIZES = (64, 128, 256, 512, 1024)
 FACTORISATION = f"MF (d = {FACTOR_DIM})"
@@ -66,8 +67,15 @@ def methods(
     models: dict[str, ModelFactory], data: Interactions, batch_size: int
 ) -> dict[str, list[Training]]:
     """The table's columns, each with the ways to train of which the fastest counts."""
-    looped: dict[str, ModelFactory] = {FACTORISATION: MatrixFactorisation, **models}
-    loops = {name: pytorch_loops(model, data, batch_size) for name, model in looped.items()}
+    loops = {
+        FACTORISATION: pytorch_loops(partial(VectorModel, MatrixFactorisation), data, batch_size)
+    }
+    # These have parameters that every step changes, which SparseAdam cannot take.
+    for kind in (NeuMF, LightGCN):
+        loops[kind.__name__] = pytorch_loops(
+            partial(VectorModel, kind), data, batch_size, dense_only=True
+        )
+    loops |= {name: pytorch_loops(model, data, batch_size) for name, model in models.items()}
     return loops | {"boxkernels Trainer": [fused_trainer(data, batch_size)]}
 
 
@@ -95,7 +103,7 @@ def print_times(results: dict[int, dict[str, list[EpochTime]]], device: torch.de
             for batch_size, times in results.items()
         ],
         "\\* Extrapolated from timed steps, leaving out the shuffle. "
-        "Each PyTorch loop has the faster of its two optimisers. The Trainer runs whole epochs.",
+        "Each PyTorch loop has the fastest optimiser it can use. The Trainer runs whole epochs.",
     )
 
 

@@ -9,11 +9,12 @@ from typing import Any
 import torch
 from interactions import Interactions
 from torch import Tensor, nn
-from torch.nn.functional import logsigmoid
 
 import boxkernels as bk
+from boxkernels._recommending.item_sets import ItemSets
+from boxkernels.experiments.networks import DIM, Network, sampled_loss
 
-BOX_DIM, FACTOR_DIM = 64, 128
+BOX_DIM, FACTOR_DIM = 64, DIM
 TEMPERATURES: dict[str, Any] = {"intersection_temp": 2.0, "volume_temp": 100.0}
 
 # From the boxes of users [B, 1, 2, D] and candidates [B, 1 + K, 2, D].
@@ -88,16 +89,16 @@ class FusedLossModel(BoxModel):
         )
 
 
-class MatrixFactorisation(Model):
+class VectorModel(Model):
+    """One of the paper's baselines, as the experiments train it."""
+
     learning_rate = 0.01
 
-    def __init__(self, data: Interactions, sparse: bool) -> None:
+    def __init__(self, kind: type[Network], data: Interactions, sparse: bool) -> None:
         super().__init__()
-        self.users = nn.Embedding(data.num_users, FACTOR_DIM, sparse=sparse)
-        self.items = nn.Embedding(data.num_items, FACTOR_DIM, sparse=sparse)
-        for table in self.parameters():
-            nn.init.normal_(table, std=0.1)
+        users, items = data.users.numpy(force=True), data.items.numpy(force=True)
+        pairs = ItemSets.from_pairs(users, items, (data.num_users, data.num_items))
+        self.network = kind(pairs, sparse=True) if sparse else kind(pairs)
 
     def forward(self, users: Tensor, candidates: Tensor) -> Tensor:
-        logits = torch.linalg.vecdot(self.users(users[:, None]), self.items(candidates))
-        return -(logsigmoid(logits[:, 0]).mean() + logsigmoid(-logits[:, 1:]).mean())
+        return sampled_loss(self.network(users, candidates)).mean()

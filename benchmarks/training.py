@@ -38,7 +38,9 @@ def batches(data: Interactions, batch_size: int) -> Iterator[tuple[Tensor, Tenso
         yield users[start : start + batch_size], candidates
 
 
-def pytorch_loops(make_model: ModelFactory, data: Interactions, batch_size: int) -> list[Training]:
+def pytorch_loops(
+    make_model: ModelFactory, data: Interactions, batch_size: int, *, dense_only: bool = False
+) -> list[Training]:
     """One loop per optimiser, since which is faster depends on the batch size and the device."""
 
     def loop(sparse: bool) -> Training:
@@ -57,7 +59,7 @@ def pytorch_loops(make_model: ModelFactory, data: Interactions, batch_size: int)
 
         return Training("SparseAdam" if sparse else "fused Adam", step, len(data) / batch_size)
 
-    return [loop(sparse=False), loop(sparse=True)]
+    return [loop(sparse) for sparse in ([False] if dense_only else [False, True])]
 
 
 def fused_trainer(data: Interactions, batch_size: int) -> Training:

@@ -1,3 +1,3 @@
-from boxkernels.cli import main
+from boxkernels_cli import main
 
 raise SystemExit(main())

@@ -1,6 +1,7 @@
 """The conventions for arguments, and their checks, shared by the kernels and the reference."""
 
 import numbers
+import re
 from collections.abc import Sequence
 
 import torch
@@ -192,3 +193,17 @@ def check_amount(name: str, amount: float) -> float:
     if not 0 <= amount <= _LARGEST:
         raise ValueError(f"{name} must be finite and not negative, got {amount}")
     return float(amount)
+
+
+def check_choice(name: str, value: object, choices: Sequence[object]) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}")
+
+
+def usable_device(device: torch.device | str) -> torch.device:
+    if not re.fullmatch(r"(cpu|cuda)(:\d+)?", str(device)):
+        raise ValueError(f'device must be "cpu" or "cuda", got {device!r}')
+    chosen = torch.device(device)
+    if chosen.type == "cuda" and (chosen.index or 0) >= torch.cuda.device_count():
+        raise ValueError(f"device is {chosen}, but PyTorch finds no such GPU")
+    return chosen

@@ -30,6 +30,9 @@ class BoxEmbedding(torch.nn.Module):
         sparse: Give `weight` a sparse gradient, for `torch.optim.SparseAdam`.
     """
 
+    def __new__(cls, *args: Any, sparse: bool = False, **kwargs: Any) -> "BoxEmbedding":
+        return super().__new__(_SparseBoxEmbedding if sparse and cls is BoxEmbedding else cls)
+
     def __init__(
         self,
         num_boxes: int,
@@ -41,7 +44,7 @@ class BoxEmbedding(torch.nn.Module):
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        super().__init__()
+        torch.nn.Module.__init__(self)
         if parameterization not in ("corners", "lower_side"):
             raise ValueError(
                 f'parameterization must be "corners" or "lower_side", got {parameterization!r}'
@@ -77,6 +80,10 @@ class BoxEmbedding(torch.nn.Module):
             return rows
         lower, raw_side = rows.unbind(-2)
         return torch.stack([lower, lower + functional.softplus(raw_side, 1 / self.scale)], -2)
+
+
+class _SparseBoxEmbedding(BoxEmbedding, torch.nn.Embedding):
+    """`DistributedDataParallel` expects a sparse gradient only from a `torch.nn.Embedding`."""
 
 
 def place_at_random(

@@ -1,7 +1,7 @@
 """Whole epochs of minibatch training in native code."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Literal
 
 import numpy as np
@@ -170,6 +170,26 @@ class Trainer:
         item_table = self._tables[1]
         _native.cpu.draw_samples(self._key(), len(item_table), order, drawn)
         return order.to(item_table.device), drawn.to(item_table.device)
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """The optimiser's state, without the tables. Like torch's, it is not a copy."""
+        state = {
+            "counts": torch.tensor([self._steps, self._epochs], device="cpu"),
+            "query_moments": self._query_moments,
+        }
+        if self._item_moments is not None and self._item_moments is not self._query_moments:
+            state["item_moments"] = self._item_moments
+        return state
+
+    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
+        """Continue from the `state_dict` of a trainer of like tables on the same kind of device."""
+        own = self.state_dict()
+        for name, tensor in own.items():
+            if name not in state or state[name].shape != tensor.shape:
+                raise ValueError(f"the state must have {name} of shape {list(tensor.shape)}")
+        for name, tensor in own.items():
+            tensor.copy_(state[name])
+        self._steps, self._epochs = own["counts"].tolist()
 
     def _check_temperatures(self) -> None:
         check_temperature_values("intersection_temp", self.intersection_temp, self._tables[1])

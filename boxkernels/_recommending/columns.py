@@ -1,6 +1,7 @@
 """Take a column of ids from a DataFrame."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,8 +14,8 @@ class IdColumn:
     distinct: list[Id]
     codes: Positions  # [rows], into `distinct`
 
-    @classmethod
-    def read(cls, table: pd.DataFrame, table_name: str, name: str, kind: str) -> "IdColumn":
+    @staticmethod
+    def select(table: pd.DataFrame, table_name: str, name: str, kind: str) -> "pd.Series[Any]":
         if not isinstance(table, pd.DataFrame):
             raise TypeError(f"{table_name} must be a DataFrame, got {type(table).__name__}")
         columns = table.columns.tolist()
@@ -23,7 +24,11 @@ class IdColumn:
                 f"{table_name} needs exactly one column {name!r}, and has {abridge(columns)}; "
                 f"pass {kind}_column= to use another name"
             )
-        codes, uniques = pd.factorize(table[name])
+        return table[name]
+
+    @classmethod
+    def read(cls, table: pd.DataFrame, table_name: str, name: str, kind: str) -> "IdColumn":
+        codes, uniques = pd.factorize(cls.select(table, table_name, name, kind))
         values = uniques.tolist()
         blank = [isinstance(value, str) and not value.strip() for value in values]
         missing = np.array([*blank, True])[codes]  # A null has the code -1.

@@ -1,11 +1,18 @@
 """A set of items for each user or attribute, in compressed sparse rows."""
 
+import warnings
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from boxkernels._recommending.ids import Positions
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,9 +41,16 @@ class ItemSets:
     def __getitem__(self, row: int) -> Positions:
         return self.items[self.starts[row] : self.starts[row + 1]]
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self), self.num_items
+
+    def sizes(self) -> Positions:
+        return np.diff(self.starts)
+
     def rows(self) -> Positions:
         """The row of each entry of `items`."""
-        return np.repeat(np.arange(len(self)), np.diff(self.starts))
+        return np.repeat(np.arange(len(self)), self.sizes())
 
     def take(self, rows: Positions) -> "ItemSets":
         sizes = self.starts[rows + 1] - self.starts[rows]
@@ -45,8 +59,41 @@ class ItemSets:
         entries += np.arange(len(entries))
         return ItemSets(starts, self.items[entries], self.num_items)
 
-    def contains(self, rows: Positions, items: Positions) -> NDArray[np.bool_]:
+    def without(self, other: "ItemSets") -> "ItemSets":
+        rows = self.rows()
+        kept = ~other.contains(rows, self.items)
+        return ItemSets.from_pairs(rows[kept], self.items[kept], self.shape)
+
+    def transposed(self) -> "ItemSets":
+        """For each item, the rows that hold it."""
+        return ItemSets.from_pairs(self.items, self.rows(), (self.num_items, len(self)))
+
+    def dense(self) -> NDArray[np.bool_]:
+        dense = np.zeros(self.shape, dtype=bool)
+        dense[self.rows(), self.items] = True
+        return dense
+
+    def matrix(self, values: NDArray[np.float32] | None = None) -> "csr_array":
+        """With a value for each entry of `items`; by default 1."""
+        from scipy.sparse import csr_array  # Slow to import, and boxes have no need of it.
+
+        values = np.ones(len(self.items), np.float32) if values is None else values
+        return csr_array((values, self.items, self.starts), self.shape)
+
+    def find(self, rows: Positions, items: Positions) -> Positions:
+        """Where each pair is in `self.items`, or -1."""
         keys = np.append(self.rows() * self.num_items + self.items, np.iinfo(np.int64).max)
         wanted = rows * self.num_items + items
-        found: NDArray[np.bool_] = keys[np.searchsorted(keys, wanted)] == wanted
-        return found
+        places = np.searchsorted(keys, wanted)
+        return np.where(keys[places] == wanted, places, -1)
+
+    def contains(self, rows: Positions, items: Positions) -> NDArray[np.bool_]:
+        return self.find(rows, items) >= 0
+
+
+def sparse_tensor(
+    starts: Tensor, columns: Tensor, values: Tensor, shape: tuple[int, int]
+) -> Tensor:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
+        return torch.sparse_csr_tensor(starts, columns, values, shape, check_invariants=False)

@@ -4,6 +4,7 @@ import abc
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, TypeVar
 
+import numpy as np
 import pandas as pd
 from typing_extensions import Self
 
@@ -11,6 +12,7 @@ from boxkernels._arguments import check_count
 from boxkernels._recommending import storage
 from boxkernels._recommending.exclusions import Exclusions
 from boxkernels._recommending.ids import Ids, OneOrMany, Positions
+from boxkernels._recommending.item_sets import ItemSets
 from boxkernels._recommending.relation import Relation
 from boxkernels._recommending.storage import Contents, FilePath, ModelFileError
 
@@ -98,6 +100,21 @@ class Model(abc.ABC, Generic[Learned]):
             seen = fitted.users.sets.take(positions) if exclude_seen else None
         exclusions = Exclusions.of(fitted.items, candidates, exclude, seen)
         return Request(positions, ids, self._list_length(k), exclusions)
+
+    def _new_user(
+        self,
+        liked: OneOrMany,
+        candidates: OneOrMany | None,
+        exclude: OneOrMany | None,
+        exclude_seen: bool,
+    ) -> tuple[ItemSets, Exclusions]:
+        """The same for someone known only by their items, which come back as a single set."""
+        items = self._fitted.items
+        positions = np.unique(items.positions(liked))
+        if not len(positions):
+            raise ValueError("liked has no items; use recommend(None) for someone with no history")
+        seen = ItemSets(np.array([0, len(positions)]), positions, len(items))
+        return seen, Exclusions.of(items, candidates, exclude, seen if exclude_seen else None)
 
     def _list_length(self, k: int) -> int:
         return min(check_count("k", k, 0), len(self._fitted.items))

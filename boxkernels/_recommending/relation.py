@@ -29,18 +29,10 @@ class Relation:
         return np.bincount(self.sets.items, minlength=self.sets.num_items) / len(self.sets)
 
     def store(self, contents: Contents) -> None:
-        kind = self.ids.kind
         contents.put_ids(self.ids)
-        contents.arrays[f"{kind}_starts"] = self.sets.starts
-        contents.arrays[f"{kind}_items"] = self.sets.items.astype(np.int32)
+        contents.put_sets(self.ids.kind, self.sets)
 
     @classmethod
     def restore(cls, contents: Contents, kind: str, items: Ids) -> "Relation":
         ids = contents.ids(kind)
-        starts = contents.array(f"{kind}_starts", np.int64, (len(ids) + 1,))
-        if starts[0] != 0 or (starts[1:] < starts[:-1]).any():
-            raise ValueError(f"{kind}_starts does not rise from 0")
-        members = contents.array(f"{kind}_items", np.int32, (int(starts[-1]),))
-        if ((members < 0) | (members >= len(items))).any():
-            raise ValueError(f"{kind}_items is out of range")
-        return cls(ids, ItemSets(starts, members.astype(np.int64), len(items)))
+        return cls(ids, contents.sets(kind, len(ids), len(items)))

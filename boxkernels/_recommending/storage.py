@@ -15,6 +15,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from boxkernels._recommending.ids import Ids
+from boxkernels._recommending.item_sets import ItemSets
 
 FORMAT = 1
 FilePath = str | os.PathLike[str]
@@ -32,11 +33,30 @@ class Contents:
     settings: dict[str, Any] = field(default_factory=dict)
     arrays: dict[str, NDArray[Any]] = field(default_factory=dict)
 
-    def array(self, name: str, dtype: type, shape: tuple[int, ...]) -> NDArray[Any]:
+    def array(
+        self,
+        name: str,
+        dtype: type,
+        shape: tuple[int, ...],
+        limits: tuple[float, float] | None = None,
+    ) -> NDArray[Any]:
         array = self.arrays[name]
         if array.dtype != dtype or array.shape != shape or not np.isfinite(array).all():
             raise ValueError(f"{name} is not a finite {dtype.__name__} array {list(shape)}")
+        if limits and ((array < limits[0]) | (array > limits[1])).any():
+            raise ValueError(f"{name} is out of range")
         return array
+
+    def put_sets(self, kind: str, sets: ItemSets) -> None:
+        self.arrays[f"{kind}_starts"] = sets.starts.astype(np.int64)
+        self.arrays[f"{kind}_items"] = sets.items.astype(np.int32)
+
+    def sets(self, kind: str, rows: int, items: int) -> ItemSets:
+        starts = self.array(f"{kind}_starts", np.int64, (rows + 1,))
+        if starts[0] != 0 or (starts[1:] < starts[:-1]).any():
+            raise ValueError(f"{kind}_starts does not rise from 0")
+        members = self.array(f"{kind}_items", np.int32, (int(starts[-1]),), (0, items - 1))
+        return ItemSets(starts, members.astype(np.int64), items)
 
     def put_ids(self, ids: Ids) -> None:
         # JSON keeps "7" apart from 7. It goes in an array because the header's size is limited.
@@ -48,7 +68,11 @@ class Contents:
 
 def write(path: FilePath, contents: Contents) -> None:
     header = {"format": FORMAT, "model": contents.model, "settings": contents.settings}
-    data = safetensors.numpy.save(contents.arrays, {_HEADER_KEY: json.dumps(header)})
+    replace_file(path, safetensors.numpy.save(contents.arrays, {_HEADER_KEY: json.dumps(header)}))
+
+
+def replace_file(path: FilePath, data: bytes) -> None:
+    """If this fails or is killed, any older file there stays whole."""
     target = destination(path)
     draft = target.with_name(f".boxkernels-{uuid.uuid4().hex}.tmp")
     try:
@@ -79,7 +103,7 @@ def destination(path: FilePath) -> Path:
     return target
 
 
-def read(path: FilePath) -> Contents:
+def read(path: FilePath, *, arrays: bool = True) -> Contents:
     source = Path(path).expanduser()
     if source.exists() and not source.is_file():
         raise ModelFileError(f"{path} is a folder, a pipe or a device, not a model file")
@@ -94,8 +118,10 @@ def read(path: FilePath) -> Contents:
                 f"{path} has format {header['format']}, and this version of boxkernels reads up "
                 f"to format {FORMAT}; upgrade boxkernels"
             )
-        arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        return Contents(header["model"], header["settings"], arrays)
+        names = file.keys() if arrays else []
+        return Contents(
+            header["model"], header["settings"], {name: file.get_tensor(name) for name in names}
+        )
 
 
 @contextlib.contextmanager

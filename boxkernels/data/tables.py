@@ -28,25 +28,32 @@ class _Header(NamedTuple):
 
 
 def read_columns(
-    path: str | os.PathLike[str], columns: Sequence[str], *, encoding: str = "utf-8"
+    path: str | os.PathLike[str],
+    columns: Sequence[str],
+    *,
+    numbers: Sequence[str] = (),
+    encoding: str = "utf-8",
 ) -> pd.DataFrame:
     """The named columns of a table, each of which must be filled in on every row.
 
     Names match whatever their letter case, spaces, hyphens and underscores. A text file's header
     is its first line that has them all, and sets the separator. Its cells stay text, without the
-    spaces around them, and its blank rows are skipped.
+    spaces around them, and its blank rows are skipped. Any of `numbers` that the table has are
+    read too, as numbers.
     """
     source = Path(path).expanduser()
-    if len(set(map(_simplified, columns))) != len(columns):
-        raise ValueError(f"the columns to read must differ, got {abridge(columns)}")
+    if len(set(map(_simplified, wanted := [*columns, *numbers]))) != len(wanted):
+        raise ValueError(f"the columns to read must differ, got {abridge(wanted)}")
     try:
         if source.suffix.lower() in _PARQUET_SUFFIXES:
-            table, unit = _read_parquet(source, columns), "row"
+            table, unit = _read_parquet(source, columns, numbers), "row"
         else:
             with source.open(encoding=encoding) as file:
-                table, unit = _read_text(file, columns), "line"
-                _warn_of_rounding(table, path)
+                table, unit = _read_text(file, columns, numbers), "line"
+                _warn_of_rounding(table[list(columns)], path)
         _check_filled(table, unit)
+        for name in table.columns[len(columns) :]:
+            table[name] = _as_numbers(table[name], unit)
     except UnicodeError as error:
         raise ValueError(
             f"{path} is not {encoding} text: save it as CSV UTF-8, or name its encoding, such as "
@@ -57,7 +64,7 @@ def read_columns(
     return table.reset_index(drop=True)
 
 
-def _read_parquet(path: Path, columns: Sequence[str]) -> pd.DataFrame:
+def _read_parquet(path: Path, columns: Sequence[str], optional: Sequence[str]) -> pd.DataFrame:
     import pyarrow.parquet  # Slow to import, and only its schema is needed here.
 
     with path.open("rb") as file:
@@ -68,6 +75,7 @@ def _read_parquet(path: Path, columns: Sequence[str]) -> pd.DataFrame:
             str(index["name"]) for index in indexes if isinstance(index, dict) and index["name"]
         ]
         names = schema.names + ranges
+        columns = [*columns, *_present(optional, names)]
         chosen = [names[position] for position in _locate(columns, names)]
         stored = [name for name in chosen if name in schema.names]
         table = pd.read_parquet(file, columns=stored, dtype_backend="numpy_nullable")
@@ -75,8 +83,9 @@ def _read_parquet(path: Path, columns: Sequence[str]) -> pd.DataFrame:
     return table.set_axis(list(columns), axis="columns").set_axis(table.index + 1)
 
 
-def _read_text(file: TextIO, columns: Sequence[str]) -> pd.DataFrame:
+def _read_text(file: TextIO, columns: Sequence[str], optional: Sequence[str]) -> pd.DataFrame:
     header = _read_header(file, columns)
+    columns = [*columns, *_present(optional, header.cells)]
     positions = _locate(columns, header.cells)
     # The spare column catches a name that an unquoted separator has split.
     spare = len(header.cells)
@@ -134,6 +143,10 @@ def _locate(columns: Sequence[str], header: Sequence[str]) -> list[int]:
     return [names.index(_simplified(column)) for column in columns]
 
 
+def _present(columns: Sequence[str], header: Sequence[str]) -> list[str]:
+    return [column for column in columns if _simplified(column) in map(_simplified, header)]
+
+
 def _simplified(name: str) -> str:
     return re.sub(r"[\s_-]", "", name).casefold()
 
@@ -180,6 +193,24 @@ def _warn_of_rounding(table: pd.DataFrame, path: str | os.PathLike[str]) -> None
                 "long number that a spreadsheet rounded, which merges ids; save it as text",
                 stacklevel=3,
             )
+
+
+def _as_numbers(column: "pd.Series[str]", unit: str) -> "pd.Series[float]":
+    """A comma is a decimal point, unless a comma or a point may be grouping thousands."""
+    if pd.api.types.is_numeric_dtype(column):
+        return column.astype(float)
+    codes, distinct = pd.factorize(column)
+    texts = distinct.to_series().astype(str)
+    values = pd.to_numeric(texts.str.replace(",", "."), errors="coerce")
+    grouped = texts.str.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}") & texts.str.contains(",").any()
+    for wrong, problem in (
+        (grouped, "could be a fraction or thousands; save it without a comma or grouping"),
+        (values.isna(), "is not a plain number"),
+    ):
+        if wrong.any():
+            place, cell = next(iter(column[wrong.to_numpy()[codes]].items()))
+            raise ValueError(f"the {column.name} {cell!r} on {unit} {place} {problem}")
+    return pd.Series(values.to_numpy(float)[codes], column.index)
 
 
 def _check_filled(table: pd.DataFrame, unit: str) -> None:

@@ -1,7 +1,6 @@
 """A model's boxes, and the searches over them."""
 
 import functools
-import warnings
 from dataclasses import dataclass, replace
 from typing import TypedDict
 
@@ -13,7 +12,7 @@ from torch import Tensor
 import boxkernels as bk
 from boxkernels._recommending.exclusions import Exclusions
 from boxkernels._recommending.ids import Positions
-from boxkernels._recommending.item_sets import ItemSets
+from boxkernels._recommending.item_sets import ItemSets, sparse_tensor
 from boxkernels._recommending.ranking import Ranking
 
 
@@ -79,15 +78,7 @@ class Boxes:
         if len(sets) == 1:
             return items
         present = items.new_ones(len(items), dtype=torch.bool)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
-            return torch.sparse_csr_tensor(
-                self.tensor(sets.starts),
-                items,
-                present,
-                (len(sets), sets.num_items),
-                check_invariants=False,
-            )
+        return sparse_tensor(self.tensor(sets.starts), items, present, sets.shape)
 
 
 def _exp(log_scores: Tensor) -> NDArray[np.float64]:

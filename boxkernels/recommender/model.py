@@ -1,7 +1,6 @@
 """The recommender that users see."""
 
 import dataclasses
-import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from typing_extensions import Self
 
-from boxkernels._arguments import check_amount, check_count
+from boxkernels._arguments import check_amount, check_count, usable_device
 from boxkernels._recommending.columns import IdColumn
 from boxkernels._recommending.exclusions import Exclusions
 from boxkernels._recommending.ids import Ids, OneOrMany, Positions
@@ -20,11 +19,13 @@ from boxkernels._recommending.model import Fitted, Model
 from boxkernels._recommending.ranking import Ranking
 from boxkernels._recommending.relation import Relation
 from boxkernels._recommending.storage import Contents, FilePath
+from boxkernels._recommending.tables import read_relations
 from boxkernels.query import Box
 from boxkernels.recommender.boxes import Boxes, Temperatures
 from boxkernels.recommender.constraint import Constraint
+from boxkernels.recommender.new_user import fit_new_user
 from boxkernels.recommender.settings import Settings
-from boxkernels.recommender.training import Epoch, fit_new_user, train
+from boxkernels.recommender.training import Epoch, train
 from boxkernels.recommender.validation import Validation
 
 
@@ -57,19 +58,19 @@ class Recommender(Model[_Learned]):
     def __init__(
         self,
         *,
-        dim: int = 64,
+        dim: int = 128,
         epochs: int | None = None,
         batch_size: int | None = None,
-        negatives: int = 10,
-        learning_rate: float = 0.1,
-        attribute_weight: float = 2.3,
+        negatives: int = 8,
+        learning_rate: float = 0.08,
+        attribute_weight: float = 1.6,
         seed: int = 0,
         device: torch.device | str = "cpu",
     ) -> None:
         self.settings = Settings(
             dim, epochs, batch_size, negatives, learning_rate, attribute_weight, seed
         )
-        self.device = _usable_device(device)
+        self.device = usable_device(device)
 
     def fit(
         self,
@@ -82,6 +83,8 @@ class Recommender(Model[_Learned]):
         item_column: str = "item",
         attribute_column: str = "attribute",
         progress: bool = True,
+        checkpoint: FilePath | None = None,
+        distributed: bool = False,
     ) -> Self:
         """Train from scratch. Ids are strings or integers, and repeated rows count once.
 
@@ -91,17 +94,15 @@ class Recommender(Model[_Learned]):
             validation: Held-out interactions. Training keeps the epoch that ranks them best, and
                 ends each of its two phases after `patience` epochs without a gain.
             progress: Show a progress bar on standard error.
+            checkpoint: A file to save to after an epoch, at most twice a minute. If it exists,
+                the fit resumes from it and ends as an unbroken one would. It is left in place.
+            distributed: Train one model together with every rank of `torch.distributed`, all of
+                which must make the same call.
         """
         patience = check_count("patience", patience, 1)
-        if attributes is None:
-            attributes = pd.DataFrame(columns=[attribute_column, item_column])
-        user_ids = IdColumn.read(interactions, "interactions", user_column, "user")
-        liked = IdColumn.read(interactions, "interactions", item_column, "item")
-        names = IdColumn.read(attributes, "attributes", attribute_column, "attribute")
-        tagged = IdColumn.read(attributes, "attributes", item_column, "item")
-        items = _all_items(liked, tagged)
-        users = Relation.from_columns("user", user_ids, liked, items)
-        tags = Relation.from_columns("attribute", names, tagged, items)
+        items, users, tags = read_relations(
+            interactions, attributes, user_column, item_column, attribute_column
+        )
         held_out = None
         if validation is not None:
             held_out = Validation.from_columns(
@@ -112,7 +113,14 @@ class Recommender(Model[_Learned]):
                 patience,
             )
         boxes, history = train(
-            users.sets, tags.sets, self.settings, held_out, self.device, progress
+            users.sets,
+            tags.sets,
+            self.settings,
+            self.device,
+            validation=held_out,
+            checkpoint=checkpoint,
+            distributed=distributed,
+            progress=progress,
         )
         self._fit = Fitted(items, users, _Learned(tags, boxes, history))
         return self
@@ -163,13 +171,8 @@ class Recommender(Model[_Learned]):
         explain: bool = False,
     ) -> pd.DataFrame:
         """`recommend` for someone known only by the items they liked. The model does not change."""
-        items = self._fitted.items
-        positions = np.unique(items.positions(liked))
-        if not len(positions):
-            raise ValueError("liked has no items; use recommend(None) for someone with no history")
-        seen = ItemSets(np.array([0, len(positions)]), positions, len(items))
-        exclusions = Exclusions.of(items, candidates, exclude, seen if exclude_seen else None)
-        user_box = fit_new_user(self._boxes, positions, self.settings)
+        seen, exclusions = self._new_user(liked, candidates, exclude, exclude_seen)
+        user_box = fit_new_user(self._boxes, seen.items, self.settings)
         return self._answer(
             user_box, None, self._list_length(k), exclusions, where, strict, explain
         )
@@ -228,7 +231,7 @@ class Recommender(Model[_Learned]):
     def load(cls, path: FilePath, *, device: torch.device | str = "cpu") -> Self:
         """Read a file that `save` wrote, on any device. Raises `ModelFileError` for any other."""
         model = super().load(path)
-        model.device = _usable_device(device)
+        model.device = usable_device(device)
         learned = model._fitted.learned._replace(boxes=model._boxes.to(model.device))
         model._fit = dataclasses.replace(model._fitted, learned=learned)
         return model
@@ -300,23 +303,3 @@ class Recommender(Model[_Learned]):
         boxes = Boxes(table(users.ids), table(attributes.ids), table(items), temperatures)
         model._fit = Fitted(items, users, _Learned(attributes, boxes, []))
         return model
-
-
-def _all_items(liked: IdColumn, tagged: IdColumn) -> Ids:
-    if not liked.distinct:
-        raise ValueError("interactions has no rows")
-    if tagged.distinct and set(liked.distinct).isdisjoint(tagged.distinct):
-        raise ValueError(
-            "interactions and attributes have no item in common: one has ids such as "
-            f"{liked.distinct[0]!r}, the other such as {tagged.distinct[0]!r}"
-        )
-    return Ids.collect("item", liked.distinct + tagged.distinct)
-
-
-def _usable_device(device: torch.device | str) -> torch.device:
-    if not re.fullmatch(r"(cpu|cuda)(:\d+)?", str(device)):
-        raise ValueError(f'device must be "cpu" or "cuda", got {device!r}')
-    chosen = torch.device(device)
-    if chosen.type == "cuda" and (chosen.index or 0) >= torch.cuda.device_count():
-        raise ValueError(f"device is {chosen}, but PyTorch finds no such GPU")
-    return chosen

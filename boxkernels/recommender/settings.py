@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from boxkernels._arguments import check_amount, check_count
 
-MIN_EPOCHS, MAX_EPOCHS = 10, 50
-TARGET_PAIRS = 5_000_000  # Over a whole fit.
+MIN_EPOCHS, MAX_EPOCHS = 10, 40
+EPOCHS_AT_A_MILLION = 12  # Interactions. A hundredth of the data gets ten times the epochs.
 MIN_BATCH, MAX_BATCH = 64, 1_024
 
 
@@ -40,4 +40,6 @@ class Settings:
         return self.batch_size or min(max(pairs // 100, MIN_BATCH), MAX_BATCH)
 
     def epochs_for(self, pairs: int) -> int:
-        return self.epochs or min(max(TARGET_PAIRS // pairs, MIN_EPOCHS), MAX_EPOCHS)
+        return self.epochs or min(
+            max(round(EPOCHS_AT_A_MILLION * (1e6 / pairs) ** 0.5), MIN_EPOCHS), MAX_EPOCHS
+        )

@@ -1,29 +1,24 @@
 """Fit boxes to the items of users and attributes."""
 
-import itertools
 import math
-from typing import Literal, NamedTuple
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
 import boxkernels as bk
-from boxkernels._recommending.ids import Positions
+from boxkernels._recommending.fingerprint import fingerprint
 from boxkernels._recommending.item_sets import ItemSets
+from boxkernels._recommending.storage import Contents, FilePath
 from boxkernels.nn import place_at_random
-from boxkernels.recommender.boxes import Boxes, Temperatures
+from boxkernels.recommender.boxes import Boxes
+from boxkernels.recommender.checkpoint import Checkpoint
+from boxkernels.recommender.recipe import AVERAGED_SHARE, TEMPERATURES, Pairs, phases
 from boxkernels.recommender.settings import Settings
 from boxkernels.recommender.validation import Validation
-
-TEMPERATURES = Temperatures(intersection_temp=2.0, volume_temp=100.0)
-NEGATIVE_WEIGHT = 3.0
-# Tags met much more often than this in a fit are memorised, and missing ones no longer inferred.
-ATTRIBUTE_PASSES, MAX_ATTRIBUTE_REPEATS = 30, 3
-FINISHING_SHARE = 0.2
-FINISHING_RATES = 0.3, 0.1
-NEW_USER_STEPS, NEW_USER_BATCH, NEW_USER_RATE = 100, 32, 0.7
+from boxkernels.recommender.workers import Alone, Together
 
 
 class Epoch(NamedTuple):
@@ -32,108 +27,137 @@ class Epoch(NamedTuple):
     validation_ndcg: float | None
 
 
-class Phase(NamedTuple):
-    loss: Literal["nce", "softmax"]
-    rates: list[tuple[float, float]]  # At the start and the end of each epoch.
+@dataclass(eq=False)
+class Progress:
+    """All that a fit changes as it goes. Each pair of tables is the queries' and the items'."""
+
+    trainer: bk.Trainer
+    tables: list[Tensor]
+    means: list[Tensor] = field(default_factory=list)
+    best: list[Tensor] = field(default_factory=list)  # On the validation pairs.
+    averaged: int = 0
+    next_epoch: int = 0  # Of those planned, some of which early stopping skips.
+    history: list[Epoch] = field(default_factory=list)
+
+    @property
+    def model(self) -> list[Tensor]:
+        return self.means or self.tables
+
+    def average(self) -> None:
+        self.averaged += 1
+        self.means = self.means or [table.clone() for table in self.tables]
+        for mean, table in zip(self.means, self.tables, strict=True):
+            # Not lerp_, whose last bit depends on where the threads split it.
+            mean += (table - mean).div_(self.averaged)
+
+    def has_stalled(self, objective: str, patience: int) -> bool:
+        scores = [e.validation_ndcg or 0 for e in self.history if e.objective == objective]
+        return len(scores) > patience and max(scores[-patience:]) <= max(scores[:-patience])
+
+    def store(self, contents: Contents) -> None:
+        tensors = self.trainer.state_dict()
+        for name in ("tables", "means", "best"):
+            tensors |= {f"{name}{at}": table for at, table in enumerate(getattr(self, name))}
+        contents.arrays.update({name: t.numpy(force=True) for name, t in tensors.items()})
+        contents.settings.update(
+            averaged=self.averaged, next_epoch=self.next_epoch, history=self.history
+        )
+
+    def restore(self, contents: Contents) -> None:
+        device = self.tables[0].device
+        tensors = {
+            name: torch.tensor(array, device=device) for name, array in contents.arrays.items()
+        }
+        self.trainer.load_state_dict(tensors)
+        for at, table in enumerate(self.tables):
+            table.copy_(tensors[f"tables{at}"])
+        self.means, self.best = (
+            [tensors[f"{name}{at}"] for at in range(2) if f"{name}0" in tensors]
+            for name in ("means", "best")
+        )
+        self.averaged, self.next_epoch = (
+            contents.settings["averaged"],
+            contents.settings["next_epoch"],
+        )
+        self.history = [Epoch(*epoch) for epoch in contents.settings["history"]]
 
 
 def train(
     users: ItemSets,
     attributes: ItemSets,
     settings: Settings,
-    validation: Validation | None,
     device: torch.device,
-    progress: bool,
+    *,
+    validation: Validation | None = None,
+    checkpoint: FilePath | None = None,
+    distributed: bool = False,
+    progress: bool = False,
 ) -> tuple[Boxes, list[Epoch]]:
+    plan = phases(settings.epochs_for(len(users.items)))
+    pairs = Pairs.of(users, attributes, len(plan), settings.attribute_weight).to(device)
+    batch_size = settings.batch_size_for(len(pairs.queries))
     generator = torch.Generator().manual_seed(settings.seed)
-    counts = len(users) + len(attributes), users.num_items
-    tables = (torch.empty(count, 2, settings.dim, dtype=torch.float32) for count in counts)
-    query_table, item_table = (place_at_random(t, 1.0, generator).to(device) for t in tables)
-    trainer = bk.Trainer(query_table, item_table, seed=settings.seed, **TEMPERATURES)
-    epochs = settings.epochs_for(len(users.items))
-    pairs = _pairs(users, attributes, epochs, settings.attribute_weight)
-    queries, items, weights = (tensor.to(device) for tensor in pairs)
+    tables = [
+        place_at_random(torch.empty(rows, 2, settings.dim, dtype=torch.float32), 1.0, generator).to(
+            device
+        )
+        for rows in (len(users) + len(attributes), users.num_items)
+    ]
 
-    def snapshot() -> Boxes:
-        user_table, attribute_table = query_table.clone().split([len(users), len(attributes)])
-        return Boxes(user_table, attribute_table, item_table.clone(), TEMPERATURES)
+    def identity() -> str:
+        held_out = (
+            ()
+            if validation is None
+            else (validation.users, validation.targets, validation.patience)
+        )
+        sets = users.starts, users.items, attributes.starts, attributes.items
+        return fingerprint(settings, device.type, *sets, *held_out)
 
-    history: list[Epoch] = []
-    best, best_ndcg = None, 0.0
+    worker = Together(tables, len(users), identity()) if distributed else Alone()
+    pairs = worker.share(pairs)
+    state = Progress(bk.Trainer(*tables, seed=settings.seed + worker.rank, **TEMPERATURES), tables)
+    saves = None if checkpoint is None else Checkpoint(checkpoint, identity(), worker)
+    if saves:
+        saves.resume(state.restore)
+
+    def as_boxes(query_table: Tensor, item_table: Tensor) -> Boxes:
+        user_table, attribute_table = query_table.split([len(users), len(attributes)])
+        return Boxes(user_table, attribute_table, item_table, TEMPERATURES)
+
+    size = len(pairs.queries)
     with tqdm(
         desc="Fitting",
-        total=epochs * len(queries),
+        initial=state.next_epoch * size,
+        total=len(plan) * size,
         unit=" pairs",
         unit_scale=True,
-        disable=not progress,
+        disable=not progress or worker.rank > 0,
     ) as bar:
-        for phase in _phases(epochs, settings.learning_rate):
-            phase_best, since_best = 0.0, 0
-            for rates in phase.rates:
-                loss = trainer.epoch(
-                    queries,
-                    items,
-                    weights=weights,
-                    loss=phase.loss,
-                    negatives=settings.negatives,
-                    negative_weight=NEGATIVE_WEIGHT if phase.loss == "nce" else 1.0,
-                    batch_size=settings.batch_size_for(len(queries)),
-                    learning_rate=rates,
-                    progress=bar.update,
-                )
-                bar.set_postfix(epoch=len(history) + 1, loss=loss, refresh=False)
-                if validation is None:
-                    history.append(Epoch(phase.loss, loss, None))
-                    continue
-                boxes = snapshot()
-                ndcg = validation.ndcg(boxes)
-                history.append(Epoch(phase.loss, loss, ndcg))
-                if ndcg > best_ndcg:
-                    best, best_ndcg = boxes, ndcg
-                phase_best, since_best = (
-                    max(phase_best, ndcg),
-                    0 if ndcg > phase_best else since_best + 1,
-                )
-                if since_best == validation.patience:
-                    break
-    return best or snapshot(), history
-
-
-def fit_new_user(boxes: Boxes, liked: Positions, settings: Settings) -> Tensor:
-    """A box `[1, 2, D]` that starts as the average user's and moves to take in the liked items."""
-    user = boxes.users.mean(0, keepdim=True)
-    trainer = bk.Trainer(
-        user, boxes.items, seed=settings.seed, freeze_items=True, **boxes.temperatures
-    )
-    items = boxes.tensor(liked).repeat(math.ceil(NEW_USER_STEPS * NEW_USER_BATCH / len(liked)))
-    trainer.epoch(
-        torch.zeros_like(items),
-        items,
-        loss="softmax",
-        negatives=settings.negatives,
-        batch_size=NEW_USER_BATCH,
-        learning_rate=(NEW_USER_RATE, 0.0),
-    )
-    return user
-
-
-def _pairs(
-    users: ItemSets, attributes: ItemSets, epochs: int, attribute_weight: float
-) -> tuple[Tensor, ...]:
-    """An epoch's rows of the query table, where attributes follow users, with items and weights."""
-    repeats = min(max(round(ATTRIBUTE_PASSES / epochs), 1), MAX_ATTRIBUTE_REPEATS)
-    queries = np.concatenate([users.rows(), *[attributes.rows() + len(users)] * repeats])
-    items = np.concatenate([users.items, *[attributes.items] * repeats])
-    weights = np.ones(len(items), dtype=np.float32)
-    weights[len(users.items) :] = attribute_weight
-    return tuple(map(torch.from_numpy, (queries, items, weights)))
-
-
-def _phases(epochs: int, rate: float) -> list[Phase]:
-    """The contrastive loss makes scores behave as probabilities; the softmax sharpens the order."""
-    finishing = round(epochs * FINISHING_SHARE)
-    falling = (rate * np.linspace(*FINISHING_RATES, finishing + 1)).tolist()
-    return [
-        Phase("nce", [(rate, rate)] * (epochs - finishing)),
-        Phase("softmax", list(itertools.pairwise(falling))),
-    ]
+        for number, phase in list(enumerate(plan))[state.next_epoch :]:
+            if validation and state.has_stalled(phase.loss, validation.patience):
+                continue
+            weights = pairs.weights.where(
+                pairs.queries < len(users), phase.tag_factor * settings.attribute_weight
+            )
+            loss = worker.epoch(
+                state.trainer,
+                pairs._replace(weights=weights),
+                number,
+                loss=phase.loss,
+                negatives=settings.negatives,
+                negative_weight=phase.negative_weight,
+                batch_size=batch_size,
+                learning_rate=phase.rate_factor * settings.learning_rate,
+                progress=bar.update,
+            )
+            if len(plan) - number <= math.floor(AVERAGED_SHARE * len(plan)):
+                state.average()
+            ndcg = validation.ndcg(as_boxes(*state.model)) if validation else None
+            if ndcg and all(ndcg > (epoch.validation_ndcg or 0) for epoch in state.history):
+                state.best = [table.clone() for table in state.model]
+            state.history.append(Epoch(phase.loss, loss, ndcg))
+            state.next_epoch = number + 1
+            bar.set_postfix(epoch=len(state.history), loss=loss, refresh=False)
+            if saves:
+                saves.save_if_due(state.store)
+    return as_boxes(*(state.best or state.model)), state.history

@@ -7,9 +7,9 @@ import sys
 import pandas as pd
 import pytest
 
-from boxkernels.cli import main
-from boxkernels.cli.arguments import TRAINING_OPTIONS
 from boxkernels.recommender import Recommender
+from boxkernels_cli import main
+from boxkernels_cli.arguments import TRAINING_OPTIONS
 
 QUICK = ("--dim", "4", "--epochs", "2", "--quiet")
 
@@ -134,9 +134,10 @@ def test_help_states_the_real_defaults():
 
 
 def test_help_imports_no_heavy_library():
-    command = [sys.executable, "-X", "importtime", "-m", "boxkernels", "--help"]
+    program = "from boxkernels_cli import main; main()"
+    command = [sys.executable, "-X", "importtime", "-c", program, "--help"]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "recommend" in result.stdout
     assert "argparse" in imported
-    assert not imported & {"pandas", "lark"}
+    assert not imported & {"pandas", "lark", "torch", "numpy"}

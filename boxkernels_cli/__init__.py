@@ -1,11 +1,13 @@
-"""The `boxkernels` command."""
+"""The `boxkernels` command. It is a package of its own because importing `boxkernels` imports
+torch, which `--help` should not wait for."""
 
+import importlib
 import os
 import sys
 import warnings
 from collections.abc import Sequence
 
-from boxkernels.cli.arguments import build_parser
+from boxkernels_cli.arguments import build_parser
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # As a shell reports the signals.
 
@@ -13,12 +15,10 @@ _INTERRUPTED, _PIPE_CLOSED = 130, 141  # As a shell reports the signals.
 def main(argv: Sequence[str] | None = None) -> int:
     options = build_parser().parse_args(argv)
     try:
-        # torch and pandas take seconds to import, which --help should not wait for.
-        from boxkernels.cli import commands
-
+        command = importlib.import_module(f"boxkernels_cli.{options.command}")
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: _report("warning", message)
-            getattr(commands, options.command)(options)
+            command.run(options)
         sys.stdout.flush()
     except BrokenPipeError:
         # Python flushes once more as it exits.
@@ -31,7 +31,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         _report("error", f"{error.filename}: {error.strerror}" if error.filename else error)
         return 1
     # torch reports a lack of memory as a RuntimeError.
-    except (ValueError, TypeError, ArithmeticError, MemoryError, RuntimeError) as error:
+    except (
+        ValueError,
+        TypeError,
+        ArithmeticError,
+        MemoryError,
+        RuntimeError,
+        ModuleNotFoundError,
+    ) as error:
         _report("error", str(error) or type(error).__name__)
         return 1
     return 0

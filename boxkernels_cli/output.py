@@ -5,6 +5,7 @@ import io
 import json
 import re
 import sys
+from typing import Any
 
 import pandas as pd
 from tabulate import tabulate
@@ -16,6 +17,13 @@ _FORMULA = re.compile(r"(?!-\d+\Z)(\s*[=+\-@]|[\t\r\n])")
 def print_frame(frame: pd.DataFrame, form: str | None) -> None:
     form = form or ("table" if sys.stdout.isatty() else "csv")
     {"table": _print_table, "csv": _print_csv, "json": _print_json}[form](frame)
+
+
+def describe(model: Any) -> str:
+    sizes = f"{len(model.users):,} users", f"{len(model.items):,} items"
+    if hasattr(model, "attributes"):
+        return f"{', '.join(sizes)} and {len(model.attributes):,} attributes"
+    return " and ".join(sizes)
 
 
 def _print_table(frame: pd.DataFrame) -> None:

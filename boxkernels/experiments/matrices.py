@@ -1,0 +1,41 @@
+"""The two binary matrices that every model in the box paper's experiment learns from."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from boxkernels._recommending.item_sets import ItemSets
+from boxkernels._recommending.tables import read_relations
+
+
+@dataclass(frozen=True, eq=False)
+class Matrices:
+    """The items of each user and of each attribute."""
+
+    users: ItemSets
+    attributes: ItemSets
+
+    @classmethod
+    def from_tables(cls, interactions: pd.DataFrame, attributes: pd.DataFrame) -> "Matrices":
+        """From the DataFrames that `Recommender.fit` takes."""
+        _, users, tags = read_relations(interactions, attributes)
+        if not len(tags.sets):
+            raise ValueError("attributes has no rows")
+        return cls(users.sets, tags.sets)
+
+    @property
+    def num_items(self) -> int:
+        return self.users.num_items
+
+    def without(self, other: "Matrices") -> "Matrices":
+        return Matrices(self.users.without(other.users), self.attributes.without(other.attributes))
+
+    def stacked(self, attribute_weight: float) -> tuple[Tensor, Tensor, Tensor]:
+        """Every pair's row, item and weight, in one matrix where attributes follow users."""
+        rows = np.concatenate([self.users.rows(), self.attributes.rows() + len(self.users)])
+        items = np.concatenate([self.users.items, self.attributes.items])
+        weights = np.where(rows < len(self.users), 1, attribute_weight).astype(np.float32)
+        return torch.from_numpy(rows), torch.from_numpy(items), torch.from_numpy(weights)
