@@ -4,21 +4,29 @@ import ctypes
 import dataclasses
 import multiprocessing
 import re
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import TypeVar
 
 import torch
 from baselines import COMPILED
 from score_cases import Case, prepare
 from timing import Work
 
+T = TypeVar("T")
+
 
 def extra_bytes(contender: str, case: Case, device: torch.device, quick: bool) -> int:
     if device.type == "cuda":
         return _measure(contender, case, device, quick)
-    # A fresh process has no freed memory left over from other work to reuse.
+    return in_fresh_process(_measure, contender, case, device, quick)
+
+
+def in_fresh_process(function: Callable[..., T], *arguments: object) -> T:
+    """It has no freed memory left over from other work to reuse."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(_measure, contender, case, device, quick).result()
+        return process.submit(function, *arguments).result()
 
 
 def _measure(contender: str, case: Case, device: torch.device, quick: bool) -> int:
@@ -34,9 +42,9 @@ def _measure(contender: str, case: Case, device: torch.device, quick: bool) -> i
 
 def peak_growth(call: Work, device: torch.device) -> int:
     _reset_peak(device)
-    before = _peak(device)
+    before = peak_bytes(device)
     call()
-    return _peak(device) - before
+    return peak_bytes(device) - before
 
 
 def _reset_peak(device: torch.device) -> None:
@@ -47,7 +55,7 @@ def _reset_peak(device: torch.device) -> None:
         Path("/proc/self/clear_refs").write_text("5")  # Linux: set the peak RSS to the current.
 
 
-def _peak(device: torch.device) -> int:
+def peak_bytes(device: torch.device) -> int:
     if device.type == "cuda":
         return torch.cuda.max_memory_allocated(device)
     (kibibytes,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())

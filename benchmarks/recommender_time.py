@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+import time
 
 import pandas as pd
 import torch
@@ -12,6 +13,11 @@ from timing import Timer
 
 import boxkernels as bk
 from boxkernels.data import paper_movielens_1m
+from boxkernels.experiments import MOVIELENS_1M, Matrices, Protocol, make_split
+from boxkernels.experiments.box_models import train_recommender
+from boxkernels.experiments.compositions import GEOMETRIC
+from boxkernels.experiments.metrics import measure
+from boxkernels.experiments.scorers import Run
 from boxkernels.recommender import Recommender
 
 WHERE = "comedy and not romance"
@@ -21,7 +27,8 @@ SET_UP = "fit: set-up (one epoch, less the trainer's)"
 DEFAULT_FIT = "fit: the defaults"
 ONE_USER, ALL_USERS = "recommend: one user", "recommend: all users"
 FIT_EPOCH, TRAINER_EPOCH = "fit: one epoch, no attributes", "Trainer.epoch alone"
-TARGETS = {SET_UP: 1.0, DEFAULT_FIT: 30.0, ONE_USER: 0.002, ALL_USERS: 1.0}
+EVALUATE = "evaluate: all three sets of queries"
+TARGETS = {EVALUATE: 20.0, SET_UP: 1.0, DEFAULT_FIT: 30.0, ONE_USER: 0.002, ALL_USERS: 1.0}
 
 
 def load_tables(options: argparse.Namespace) -> tuple[str, pd.DataFrame, pd.DataFrame]:
@@ -56,6 +63,28 @@ def time_set_up(interactions: pd.DataFrame, timer: Timer) -> dict[str, float]:
     return seconds | {SET_UP: max(0.0, seconds[FIT_EPOCH] - seconds[TRAINER_EPOCH])}
 
 
+def time_evaluation(
+    interactions: pd.DataFrame, attributes: pd.DataFrame, model: Recommender, quick: bool
+) -> float:
+    """Of the box paper's queries, by Geometric. A model has to be fitted without their answers."""
+    split = make_split(
+        Matrices.from_tables(interactions, attributes), Protocol(50) if quick else MOVIELENS_1M, 0
+    )
+    scorer = next(
+        train_recommender(Run(split.train, model.device, 0), {"epochs": model.settings.epochs})
+    )
+    start = time.perf_counter()
+    for queries in split.queries.values():
+        measure(
+            lambda batch: {GEOMETRIC: scorer.geometry[GEOMETRIC](batch)},
+            queries,
+            split.full,
+            split.train,
+            model.device,
+        )
+    return time.perf_counter() - start
+
+
 def main() -> None:
     parser = common_parser(__doc__)
     add_data_option(parser)
@@ -77,16 +106,17 @@ def main() -> None:
         }
     )
     seconds |= {name: timing.median for name, timing in timings.items()}
+    seconds[EVALUATE] = time_evaluation(interactions, attributes, model, options.quick)
 
     print_table(
         f"{source}, on {options.device.type}, {torch.get_num_threads()} threads",
         [
             {
                 "Work": name,
-                "Time": format_seconds(time),
+                "Time": format_seconds(taken),
                 "Target": format_seconds(TARGETS[name]) if name in TARGETS else "",
             }
-            for name, time in seconds.items()
+            for name, taken in seconds.items()
         ],
         f"Lists are the top 10 for `{WHERE}`.",
     )

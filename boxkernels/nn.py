@@ -30,6 +30,8 @@ class BoxEmbedding(torch.nn.Module):
         sparse: Give `weight` a sparse gradient, for `torch.optim.SparseAdam`.
     """
 
+    weight: Tensor
+
     def __new__(cls, *args: Any, sparse: bool = False, **kwargs: Any) -> "BoxEmbedding":
         return super().__new__(_SparseBoxEmbedding if sparse and cls is BoxEmbedding else cls)
 

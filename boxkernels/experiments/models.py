@@ -48,6 +48,9 @@ _BEST_BOXES = _BEST_VECTORS | {
     "negatives": 20, "attribute_share": 0.7, "intersection_temp": 2.0, "volume_beta": 0.01,
 }  # fmt: skip
 
+# At Table 5's best rate, boxes rank by popularity for longer than early stopping waits.
+_QUICKER_BOXES: Space = _TABLE_5 | {"learning_rate": [1e-1, 1e-2], "batch_size": [512, 1024]}
+
 # Table 5 has no regularisation, without which vectors overfit. Large batches keep the search short.
 _VECTORS = {
     "learning_rate": 0.01, "weight_decay": 0.1, "batch_size": 16_384, "negatives": 8,
@@ -88,7 +91,10 @@ MODELS = {
     "boxes-paper": Model(
         "Boxes, paper's recipe",
         train_as_the_paper,
-        {"ours": (_BEST_BOXES, {}), "paper": (_BEST_BOXES, _TABLE_5_BOXES)},
+        {
+            "ours": (_BEST_BOXES | {"learning_rate": 0.1, "batch_size": 1024}, _QUICKER_BOXES),
+            "paper": (_BEST_BOXES, _TABLE_5_BOXES),
+        },
         most_epochs=100,
     ),
     "mf": Model("MF", partial(train_network, MatrixFactorisation), _VECTOR_SEARCHES, 60),

@@ -114,8 +114,10 @@ def train(
         return fingerprint(settings, device.type, *sets, *held_out)
 
     worker = Together(tables, len(users), identity()) if distributed else Alone()
-    pairs = worker.share(pairs)
-    state = Progress(bk.Trainer(*tables, seed=settings.seed + worker.rank, **TEMPERATURES), tables)
+    # A rank sees only its share of the steps, and must forget as much in them as one process would.
+    betas = 0.9**worker.size, 0.999**worker.size
+    trainer = bk.Trainer(*tables, betas=betas, seed=settings.seed + worker.rank, **TEMPERATURES)
+    state = Progress(trainer, tables)
     saves = None if checkpoint is None else Checkpoint(checkpoint, identity(), worker)
     if saves:
         saves.resume(state.restore)

@@ -18,10 +18,6 @@ STEPS_PER_ROUND = 64
 class Alone:
     rank, size = 0, 1
 
-    def share(self, pairs: Pairs) -> Pairs:
-        """Those that this process trains on."""
-        return pairs
-
     def gather(self, value: T) -> list[T]:
         """Every rank's."""
         return [value]
@@ -31,8 +27,8 @@ class Alone:
 
 
 class Together(Alone):
-    """Each user belongs to one rank. The ranks take some steps alone, then merge their changes to
-    the items and attributes that they touched. An epoch ends with equal tables everywhere."""
+    """In an epoch, each user belongs to one rank. The ranks take some steps alone, then merge their
+    changes to the items and attributes that they touched. It ends with equal tables everywhere."""
 
     def __init__(self, tables: list[Tensor], users: int, identity: str) -> None:
         if not distributed.is_initialized():
@@ -43,32 +39,38 @@ class Together(Alone):
         queries, items = tables
         self._users, self._tables = users, (queries[:users], queries[users:], items)
 
-    def share(self, pairs: Pairs) -> Pairs:
-        # Attributes are too few to deal out whole.
-        turns = torch.arange(len(pairs.queries), device=pairs.queries.device)
-        turns = pairs.queries.where(pairs.queries < self._users, turns)
-        return pairs.take(turns % self.size == self.rank)
-
     def gather(self, value: T) -> list[T]:
         values = [value] * self.size
         distributed.all_gather_object(values, value)
         return values
 
     def epoch(self, trainer: bk.Trainer, pairs: Pairs, number: int, **options: Any) -> float:
+        generator = torch.Generator().manual_seed(number)
+        pairs = self._share(pairs, generator)
         counts, first_attribute = self.gather(len(pairs.queries)), self._users
         users, attributes, items = map(_Replica, self._tables)
         rounds = math.ceil(sum(counts) / (STEPS_PER_ROUND * options["batch_size"]))
-        order = torch.randperm(counts[self.rank], generator=torch.Generator().manual_seed(number))
-        total = 0.0
+        order = torch.randperm(counts[self.rank], generator=generator)
+        total, progress = 0.0, options.pop("progress")
         for chosen in order.to(pairs.queries.device).tensor_split(rounds):
             part = pairs.take(chosen)
             _, negatives = trainer.samples(len(chosen), options["negatives"])
             if len(chosen):
                 total += len(chosen) * super().epoch(trainer, part, number, **options)
+            progress(len(chosen) * self.size)
             items.merge(torch.cat([part.items, negatives.flatten()]))
             attributes.merge(part.queries[part.queries >= first_attribute] - first_attribute)
         users.merge(pairs.queries[pairs.queries < first_attribute])
         return math.fsum(self.gather(total)) / sum(counts)
+
+    def _share(self, pairs: Pairs, generator: torch.Generator) -> Pairs:
+        """Users are dealt afresh, or a rank's Adam might only ever meet a rare item as a negative.
+        Attributes are too few to deal out whole."""
+        device, is_user = pairs.queries.device, pairs.queries < self._users
+        turns = torch.randint(self.size, is_user.shape, generator=generator).to(device)
+        users = torch.randperm(self._users, generator=generator).to(device)
+        turns[is_user] = users[pairs.queries[is_user]] % self.size
+        return pairs.take(turns == self.rank)
 
 
 class _Replica:

@@ -35,7 +35,7 @@ def test_every_model_beats_popularity(split, name):
     def score(name):
         options = MODELS[name].searches["ours"][0]
         options = options | (
-            {"batch_size": 512, "learning_rate": 0.3 if "boxes" in name else 0.03}
+            {"batch_size": 512, "learning_rate": 0.1 if "boxes" in name else 0.03}
             if "batch_size" in options
             else {}
         )
