@@ -173,9 +173,9 @@ KERNEL_CASES = {
     "one thread": KernelCase(threads=1),
     "AVX2, against torch's best": KernelCase(instruction_set="avx2"),
     "score, forward": KernelCase(scoring(lambda a: a, "score"), backward=False),
-    "~a": KernelCase(scoring(lambda a: ~a)),
-    "a & b & c & d": KernelCase(scoring(lambda a, b, c, d: a & b & c & d), 4),
-    "a & (b | c)": KernelCase(scoring(lambda a, b, c: a & (b | c)), 3, terms=3),
+    "not a": KernelCase(scoring(lambda a: ~a)),
+    "a and b and c and d": KernelCase(scoring(lambda a, b, c, d: a & b & c & d), 4),
+    "a and (b or c)": KernelCase(scoring(lambda a, b, c: a & (b | c)), 3, terms=3),
     # Its reference has 1,023 terms, which torch.compile would take hours over.
     "10-way OR": KernelCase(
         scoring(lambda *boxes: functools.reduce(operator.or_, boxes)),

@@ -93,8 +93,8 @@ def table_tasks(users: int, folder: Path) -> Iterator[Task]:
     yield "StructuredCF.fit", partial(structured.fit, likes), partial(_dense_cosine, likes)
     boxes.fit(likes, tags, progress=False), structured.fit(likes)
     liked, turns = likes["item"][:12].tolist(), itertools.cycle(boxes.users.tolist())
-    query: dict[str, Any]
-    for model, query in ((boxes, {"where": WHERE}), (structured, {})):
+    for model in (boxes, structured):
+        query: dict[str, Any] = {"where": WHERE} if model is boxes else {}
         name, path = type(model).__name__, folder / model.NAME
         model.save(path)
         yield f"{name}.recommend, one user", lambda model=model: model.recommend(next(turns)), None  # type: ignore[misc]

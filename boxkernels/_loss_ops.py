@@ -7,24 +7,27 @@ import torch
 from torch import Tensor
 
 from boxkernels import _native, reference
-from boxkernels._arguments import check_tables, check_temperatures, result_dtype
+from boxkernels._arguments import Temperature, check_tables, check_temperatures, result_dtype
+from boxkernels._dispatch import is_direct
 from boxkernels._higher_order import differentiable_gradients
 from boxkernels._indices import check_index_range, check_loss_rows, sparse_rows
 from boxkernels._launch import temperature_gradient
 from boxkernels._library import Kernel, register
+from boxkernels._ops import as_tensor
 from boxkernels._precision import cast, precision_for
 
 
 class Inputs(NamedTuple):
-    """The operators' arguments. The first four are differentiable."""
+    """The operators' arguments. The first four are differentiable. Only `direct_losses` takes
+    numbers in place of tensors."""
 
     query_table: Tensor
     item_table: Tensor
-    tau: Tensor
-    nu: Tensor
+    tau: Temperature
+    nu: Temperature
     queries: Tensor  # [B]
     candidates: Tensor  # [B, 1 + K]: the positive, then the negatives
-    negative_weight: Tensor  # on the CPU; a float would be compiled afresh for every value
+    negative_weight: Tensor | float  # on the CPU; a float would be compiled afresh for every value
     gumbel_shift: bool
     softmax: bool
     sparse: bool
@@ -32,6 +35,10 @@ class Inputs(NamedTuple):
     @property
     def dtype(self) -> torch.dtype:
         return result_dtype([self.query_table, self.item_table])
+
+    def as_tensors(self) -> "Inputs":
+        tau, nu, weight = map(as_tensor, (self.tau, self.nu, self.negative_weight))
+        return self._replace(tau=tau, nu=nu, negative_weight=weight)
 
     def rows_used(self, table: int) -> Tensor:
         """The rows of table 0 or 1, flat and in range even if they went unchecked. It is a copy: a
@@ -41,7 +48,7 @@ class Inputs(NamedTuple):
 
     def gradient_shapes(self) -> list[tuple[int, ...]]:
         """A sparse gradient has a row for each index."""
-        shapes: list[tuple[int, ...]] = [tensor.shape for tensor in self[:4]]
+        shapes: list[tuple[int, ...]] = [getattr(value, "shape", ()) for value in self[:4]]
         if self.sparse:
             box = self.item_table.shape[1:]
             shapes[:2] = (*self.queries.shape, *box), (*self.candidates.shape, *box)
@@ -54,13 +61,17 @@ _INPUTS = (
 )
 
 
-def _check(inputs: Inputs, *, again: bool = False) -> None:
+def _check(inputs: Inputs) -> None:
     query_table, item_table, tau, nu, queries, candidates, *_ = inputs
     check_tables(query_table, item_table)
     check_temperatures(tau, nu, item_table)
     check_loss_rows(item_table, queries, queries, candidates, None)
     if candidates.shape[1] == 0:
         raise ValueError("candidates must begin with the positives")
+
+
+def _check_ranges(inputs: Inputs, *, again: bool = False) -> None:
+    query_table, item_table, _, _, queries, candidates, *_ = inputs
     # A graph being captured cannot read them, and a backward pass should not wait to. The CUDA
     # kernel turns the row of a bad index into NaN.
     unread = queries.is_cuda and (again or torch.cuda.is_current_stream_capturing())
@@ -98,6 +109,11 @@ def _allocate(inputs: Inputs, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
 def _forward(*arguments: Any) -> tuple[Tensor, Tensor]:
     inputs = Inputs(*arguments)
     _check(inputs)
+    return _losses_and_slopes(inputs)
+
+
+def _losses_and_slopes(inputs: Inputs) -> tuple[Tensor, Tensor]:
+    _check_ranges(inputs)
     dtype = inputs.dtype
     losses, slopes = _allocate(inputs, precision_for(dtype, inputs.tau, inputs.nu))
     _launch(inputs, slopes, losses)
@@ -113,7 +129,7 @@ def _backward(
     upstream: Tensor, slopes: Tensor, needed: list[bool], *arguments: Any
 ) -> list[Tensor]:
     inputs = Inputs(*arguments)
-    _check(inputs, again=True)
+    _check(inputs)
     expected = inputs.queries.shape, inputs.candidates.shape, inputs.queries.device
     if (
         upstream.shape,
@@ -121,6 +137,13 @@ def _backward(
         slopes.device,
     ) != expected or upstream.device != slopes.device:
         raise ValueError("sampled_loss_backward was not given the results of sampled_loss")
+    return _gradients(upstream, slopes, needed, inputs)
+
+
+def _gradients(
+    upstream: Tensor, slopes: Tensor, needed: list[bool], inputs: Inputs
+) -> list[Tensor]:
+    _check_ranges(inputs, again=True)
     precision = precision_for(inputs.dtype, inputs.tau, inputs.nu)
     slopes, upstream = slopes.to(precision).contiguous(), upstream.to(precision).contiguous()
 
@@ -164,22 +187,57 @@ def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tens
 def _differentiate(ctx: Any, upstream: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
     slopes, *tensors = ctx.saved_tensors
     inputs = Inputs._make([*tensors, *ctx.options])
-    needed = list(ctx.needs_input_grad[:4])
+    return *_any_gradients(upstream, slopes, list(ctx.needs_input_grad[:4]), inputs), *[None] * 6
+
+
+def _any_gradients(
+    upstream: Tensor, slopes: Tensor, needed: list[bool], inputs: Inputs, direct: bool = False
+) -> list[Tensor | None]:
+    """One for each of the first four inputs, in whichever way autograd's state calls for."""
     if torch.is_grad_enabled():
-        gradients = differentiable_gradients(
+        return differentiable_gradients(
             lambda *varied: reference_losses(Inputs._make(varied + inputs[4:])),
             inputs[:4],
             upstream,
             needed,
         )
-        return *gradients, *[None] * 6
 
-    found = iter(torch.ops.boxkernels.sampled_loss_backward(upstream, slopes, needed, *inputs))
+    operator = torch.ops.boxkernels.sampled_loss_backward
+    found = iter(
+        _gradients(upstream, slopes, needed, inputs)
+        if direct
+        else operator(upstream, slopes, needed, *inputs.as_tensors())
+    )
     gradients = [next(found) if is_needed else None for is_needed in needed]
     for i, rows in enumerate(gradients[:2]):
         if inputs.sparse and rows is not None:
-            gradients[i] = sparse_rows(inputs.rows_used(i), rows, tensors[i].shape)
-    return *gradients, *[None] * 6
+            gradients[i] = sparse_rows(inputs.rows_used(i), rows, inputs[:2][i].shape)
+    return gradients
+
+
+class _Direct(torch.autograd.Function):
+    """Past torch's dispatcher, which costs more than a small batch's arithmetic."""
+
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> Tensor:
+        inputs = Inputs(*arguments)
+        losses, slopes = _losses_and_slopes(inputs)
+        ctx.numbers, ctx.options = arguments[2:4], arguments[6:]
+        ctx.save_for_backward(slopes, *arguments[:2], *arguments[4:6])
+        return losses
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        slopes, *tensors = ctx.saved_tensors
+        inputs = Inputs._make([*tensors[:2], *ctx.numbers, *tensors[2:], *ctx.options])
+        direct = is_direct((upstream, *tensors)) and not upstream._is_zerotensor()
+        needed = list(ctx.needs_input_grad[:4])
+        return *_any_gradients(upstream, slopes, needed, inputs, direct), *[None] * 6
+
+
+def direct_losses(inputs: Inputs) -> Tensor:
+    """For checked inputs whose tensors are `is_direct`, and whose temperatures are numbers."""
+    return _Direct.apply(*inputs)  # type: ignore[no-any-return]
 
 
 def reference_losses(inputs: Inputs) -> Tensor:

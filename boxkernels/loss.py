@@ -13,10 +13,9 @@ from boxkernels._arguments import (
     check_tables,
     check_temperatures,
 )
-from boxkernels._dispatch import has_kernels, refuse_transforms
+from boxkernels._dispatch import has_kernels, is_direct, refuse_transforms
 from boxkernels._indices import check_loss_rows
-from boxkernels._loss_ops import SAMPLED_LOSS, Inputs, reference_losses
-from boxkernels._ops import as_tensor
+from boxkernels._loss_ops import SAMPLED_LOSS, Inputs, direct_losses, reference_losses
 
 Reduction = Literal["mean", "sum", "none"]
 
@@ -103,21 +102,23 @@ def _sampled_loss(
     negative_weight: float,
 ) -> Tensor:
     check_tables(query_table, item_table)
-    check_temperatures(tau, nu, item_table)
+    are_numbers = check_temperatures(tau, nu, item_table)
     check_loss_rows(item_table, queries, positives, negatives, weights)
     if reduction not in ("mean", "sum", "none"):
         raise ValueError(f'reduction must be "mean", "sum" or "none", got {reduction!r}')
     if sparse and not (query_table.is_leaf and item_table.is_leaf):
         raise ValueError("sparse=True needs tables that are parameters, not computed from them")
     inputs = Inputs(
-        query_table, item_table, as_tensor(tau), as_tensor(nu),
+        query_table, item_table, tau, nu,
         queries, torch.cat([positives[:, None], negatives], 1),
-        as_tensor(negative_weight), bool(gumbel_shift), softmax, bool(sparse),
+        negative_weight, bool(gumbel_shift), softmax, bool(sparse),
     )  # fmt: skip
 
-    if has_kernels(item_table):
+    if are_numbers and not torch.compiler.is_compiling() and is_direct(inputs[:2] + inputs[4:6]):
+        losses = direct_losses(inputs)
+    elif has_kernels(item_table):
         refuse_transforms(inputs[:4])
-        losses: Tensor = SAMPLED_LOSS(*inputs)[0]
+        losses = SAMPLED_LOSS(*inputs.as_tensors())[0]
     else:
         losses = reference_losses(inputs)
     if weights is not None:

@@ -62,36 +62,45 @@ def _network_scorer(network: Network) -> Scorer:
 def train_ease(run: Run, options: Options) -> Iterator[Scorer]:
     """Steck (2019): each item's column is regressed on the others', in closed form.
 
-    Users and attributes both are rows of the regression. Each kind has a solution of its own, so
-    that tags are inferred from other tags and from the audience in the best proportion for tags.
+    Users and attributes both are rows of the regression, which is solved once for each kind. An
+    attribute is predicted as if its own row had been left out, or EASE would just recite it.
     """
     data, device = run.data, run.device
     if data.num_items > MAX_EASE_ITEMS:
         raise ValueError(f"EASE takes up to {MAX_EASE_ITEMS:,} items, not {data.num_items:,}")
     audience, tags = (_gram(sets, device) for sets in (data.users, data.attributes))
 
-    def solve(ridge: float, tag_weight: float) -> Tensor:
-        gram = audience + tag_weight * tags
-        gram.diagonal().add_(ridge)
-        inverse = torch.cholesky_inverse(torch.linalg.cholesky(gram))
-        return (inverse / -inverse.diagonal()).fill_diagonal_(0)
+    def inverse(kind: str) -> Tensor:
+        gram = audience + options[f"{kind}_tag_weight"] * tags
+        gram.diagonal().add_(options[f"{kind}_ridge"])
+        return torch.cholesky_inverse(torch.linalg.cholesky(gram))
 
-    for_users = solve(options["user_ridge"], options["user_tag_weight"])
-    for_tags = solve(options["attribute_ridge"], options["attribute_tag_weight"])
+    def dense(sets: ItemSets) -> Tensor:
+        return torch.from_numpy(sets.dense()).to(audience)
+
+    for_users = inverse("user")
+    tag_estimates = leave_own_row_out(
+        dense(data.attributes), inverse("attribute"), options["attribute_tag_weight"]
+    )
 
     def log_scores(rows: Tensor) -> Tensor:
-        estimates = for_users.new_empty(len(rows), data.num_items)
+        estimates = tag_estimates[(rows - len(data.users)).clamp(min=0)]
         is_user = rows < len(data.users)
-        for chosen, sets, first, weights in (
-            (is_user, data.users, 0, for_users),
-            (~is_user, data.attributes, len(data.users), for_tags),
-        ):
-            known = sets.take(rows[chosen].numpy(force=True) - first).dense()
-            estimates[chosen] = torch.from_numpy(known).to(weights) @ weights
+        known = dense(data.users.take(rows[is_user].numpy(force=True)))
+        estimates[is_user] = known - known @ for_users / for_users.diagonal()
         # Least squares estimates a probability, but strays outside [0, 1]. This keeps the order.
         return functional.softplus(estimates, beta=100).tanh().clamp(1e-30, 1 - 1e-6).log()
 
     yield Scorer(log_scores)
+
+
+def leave_own_row_out(rows: Tensor, inverse: Tensor, weight: float) -> Tensor:
+    """EASE's estimates for some of its rows, which have `weight` in the Gram matrix that `inverse`
+    inverts. Leaving a row out divides its residuals by one less its leverage."""
+    projected = rows @ inverse
+    residuals = projected / inverse.diagonal()
+    leverage = weight * ((projected * rows).sum(1, keepdim=True) - projected * residuals)
+    return rows - residuals / (1 - leverage).clamp(min=1e-6)
 
 
 def train_popularity(run: Run, options: Options) -> Iterator[Scorer]:

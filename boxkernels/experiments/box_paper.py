@@ -36,7 +36,6 @@ from boxkernels.experiments.splits import (
 
 _SPECTRUM_MODELS = ("boxes", "boxes-paper", "mf", "neumf")
 _COMPOUNDING_CUTOFF = 50
-_MAX_SAMPLED_PAIRS = 10_000
 
 
 @dataclass(frozen=True)
@@ -116,7 +115,7 @@ class _Experiment:
     def __init__(
         self, data: Matrices, protocol: Protocol, plan: Plan, device: torch.device, folder: FilePath
     ) -> None:
-        self.plan, self.device = plan, device
+        self.protocol, self.plan, self.device = protocol, plan, device
         self.split = functools.cache(functools.partial(make_split, data, protocol))
         sets = data.users, data.attributes
         identity = {
@@ -132,7 +131,9 @@ class _Experiment:
 
     @functools.cached_property
     def validation(self) -> Validation:
-        return Validation.carve(self.split(self.plan.seeds[0]).train, self.plan.seeds[0])
+        return Validation.carve(
+            self.split(self.plan.seeds[0]).train, self.protocol, self.plan.seeds[0]
+        )
 
     def record(self, name: str, seed: int, seen: str, bar: "tqdm[Any]") -> dict[str, Any]:
         trial = self._select(name, bar)
@@ -158,7 +159,7 @@ class _Experiment:
         def attempt(number: int, options: Options) -> Trial:
             def run() -> Trial:
                 bar.set_description(f"{model.title}: trial {number + 1}")
-                setting = Run(self.validation.train, self.device, plan.seeds[0])
+                setting = Run(self.validation.split.train, self.device, plan.seeds[0])
                 return run_trial(model, options, self.validation, setting, most_epochs)
 
             return Trial(*self.ledger.recall(f"{name}, trial {number}", run))
@@ -174,7 +175,7 @@ class _Experiment:
         only = None if seen == "neither" else (FILTER, PRODUCT, GEOMETRIC)
         results: dict[str, Any] = {"sampled": self._sampled(scorer, split, seed), "queries": {}}
         for kind, all_queries in split.queries.items():
-            queries = _sample(all_queries, self.plan.most_queries)
+            queries = all_queries.sample(self.plan.most_queries)
             outcomes = self._answer(name, scorer, composer, only, queries, split.full, train)
             summaries = {method: outcome.summary() for method, outcome in outcomes.items()}
             results["queries"][kind] = {"rows": len(queries.users), "methods": summaries}
@@ -207,11 +208,12 @@ class _Experiment:
 
     def _sampled(self, scorer: Scorer, split: Split, seed: int) -> dict[str, float]:
         """The paper's Table 6."""
-        task = SampledTask.of(split.held_out.users, split.full.users, 0, seed)
-        every = 1 + len(task.rows) // _MAX_SAMPLED_PAIRS
-        return SampledTask(task.rows[::every], task.candidates[::every]).measure(
-            scorer, self.device
+        pairs = split.held_out.users
+        none = np.empty((len(pairs.items), 0), np.int64)
+        task = SampledTask.of(
+            Queries(pairs.rows(), none, none, pairs.items), split.full.users, seed
         )
+        return task.measure(scorer, self.device)
 
 
 def compounding(
@@ -230,7 +232,3 @@ def compounding(
                 if method in outcomes
             }
     return analysis
-
-
-def _sample(queries: Queries, most: int | None) -> Queries:
-    return queries.take(np.sort(np.random.default_rng(0).permutation(len(queries.users))[:most]))

@@ -53,12 +53,12 @@ _QUICKER_BOXES: Space = _TABLE_5 | {"learning_rate": [1e-1, 1e-2], "batch_size":
 
 # Table 5 has no regularisation, without which vectors overfit. Large batches keep the search short.
 _VECTORS = {
-    "learning_rate": 0.01, "weight_decay": 0.1, "batch_size": 16_384, "negatives": 8,
+    "learning_rate": 0.01, "weight_decay": 0.5, "batch_size": 16_384, "negatives": 8,
     "negative_weight": 3.0, "attribute_share": 0.7,
 }  # fmt: skip
 _VECTOR_SPACE: Space = {
     "learning_rate": Range(0.004, 0.1),
-    "weight_decay": Range(0.003, 1.0),
+    "weight_decay": Range(0.03, 3.0),
     "negative_weight": Range(1.0, 10.0),
     "attribute_share": Range(0.3, 0.95),
 }
@@ -66,9 +66,9 @@ _VECTOR_SEARCHES: dict[SpaceName, tuple[Options, Space]] = {
     "ours": (_VECTORS, _VECTOR_SPACE),
     "paper": (_BEST_VECTORS, _TABLE_5),
 }
-_GRAPH = _VECTORS | {"learning_rate": 0.05, "weight_decay": 0.01, "layers": 2}
+_GRAPH = _VECTORS | {"learning_rate": 0.03, "weight_decay": 0.01, "layers": 2}
 _GRAPH_SPACE: Space = _VECTOR_SPACE | {
-    "learning_rate": Range(0.01, 0.3),
+    "learning_rate": Range(0.005, 0.2),
     "weight_decay": Range(0.001, 0.3),
     "layers": [1, 2, 3],
 }
@@ -116,7 +116,7 @@ MODELS = {
                 "attribute_tag_weight": 1.0,
             },
             {
-                "user_ridge": Range(10.0, 3000.0),
+                "user_ridge": Range(30.0, 10_000.0),
                 "user_tag_weight": Range(0.01, 10.0),
                 "attribute_ridge": Range(30.0, 30_000.0),
                 "attribute_tag_weight": Range(0.1, 100.0),

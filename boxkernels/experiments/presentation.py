@@ -36,9 +36,10 @@ def bar_chart(path: Path, panels: Mapping[str, Any], label: str) -> None:
     ):
         means = groups.mean()
         bars = axes.barh(means.index, means, xerr=groups.std().fillna(0), color="#4c78a8")
-        axes.bar_label(bars, fmt="%.3g", padding=3, fontsize=8)
+        axes.bar_label(bars, fmt="%.1f" if means.max() > 1 else "%.3f", padding=3, fontsize=8)
         axes.set(title=title, xlabel=label)
         axes.margins(x=0.15, y=0.01)
+        axes.set_xlim(left=0)
         axes.spines[["top", "right"]].set_visible(False)
     figure.axes[0].invert_yaxis()
     figure.savefig(path, dpi=120)

@@ -1,8 +1,9 @@
 """Choose a model's settings on validation pairs, which are taken out of the training data."""
 
 import itertools
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,45 +15,45 @@ from boxkernels._recommending.item_sets import ItemSets
 from boxkernels.experiments.matrices import Matrices
 from boxkernels.experiments.models import Model, Range, Space
 from boxkernels.experiments.scorers import Options, Run, Scorer
+from boxkernels.experiments.splits import SIMPLE, Protocol, Queries, Split, make_split
 
 NEGATIVES = 100
-VALIDATION_SHARE, MAX_VALIDATION_PAIRS = 0.05, 2_000
+MAX_SAMPLED_QUERIES = 4_000
 PATIENCE = 5  # Epochs without a gain.
+_BATCH = 2_048
 
 
 @dataclass(frozen=True, eq=False)
 class SampledTask:
-    """Each pair's item is ranked among `NEGATIVES` items that its row does not hold."""
+    """Each query's target is ranked among `NEGATIVES` items that its user does not hold."""
 
-    rows: Tensor  # [pairs], rising
-    candidates: Tensor  # [pairs, 1 + NEGATIVES]
+    rows: Tensor  # [queries, factors]: the user's, then any attribute's
+    candidates: Tensor  # [queries, 1 + NEGATIVES]
 
     @classmethod
-    def of(cls, pairs: ItemSets, held: ItemSets, first_row: int, seed: int) -> "SampledTask":
-        rng, rows = np.random.default_rng(seed), pairs.rows()
-        sizes = held.sizes()[rows, None]
-        usable = sizes[:, 0] < held.num_items
-        rows, sizes = rows[usable], sizes[usable]
+    def of(cls, queries: Queries, held: ItemSets, seed: int) -> "SampledTask":
+        queries = queries.take(np.flatnonzero(held.sizes()[queries.users] < held.num_items))
+        queries = queries.sample(MAX_SAMPLED_QUERIES)
+        users, count = queries.users[:, None], held.num_items
+        shape = len(users), NEGATIVES
+        absent = np.random.default_rng(seed).integers(count - held.sizes()[users], size=shape)
         # The n-th absent item is n plus the number of held items that come before it.
-        absent = rng.integers(held.num_items - sizes, size=(len(rows), NEGATIVES))
-        held_rows = held.rows()
-        gaps = held.items - (np.arange(len(held.items)) - held.starts[held_rows])
-        places = np.searchsorted(
-            held_rows * held.num_items + gaps, rows[:, None] * held.num_items + absent, "right"
-        )
-        negatives = absent + places - held.starts[rows, None]
-        candidates = np.column_stack([pairs.items[usable], negatives])
-        return cls(torch.from_numpy(rows + first_row), torch.from_numpy(candidates))
+        rows = held.rows()
+        gaps = held.items - (np.arange(len(held.items)) - held.starts[rows])
+        places = np.searchsorted(rows * count + gaps, users * count + absent, "right")
+        candidates = np.column_stack([queries.targets, absent + places - held.starts[users]])
+        factors = np.column_stack([users, len(held) + queries.wanted])
+        return cls(torch.from_numpy(factors), torch.from_numpy(candidates))
 
     def measure(self, scorer: Scorer, device: torch.device) -> dict[str, float]:
-        """HR@10 and NDCG, with ties against the item. With no pairs, both are 0."""
+        """HR@10 and NDCG by Product, with ties against the target. With no queries, both are 0."""
         ranks = [torch.zeros(0, dtype=torch.int64)]
-        for first in range(0, len(self.rows), 1024):
+        for first in range(0, len(self.rows), _BATCH):
             rows, candidates = (
-                t[first : first + 1024].to(device) for t in (self.rows, self.candidates)
+                t[first : first + _BATCH].to(device) for t in (self.rows, self.candidates)
             )
             distinct, inverse = rows.unique(return_inverse=True)
-            scores = scorer.log_scores(distinct)[inverse[:, None], candidates]
+            scores = scorer.log_scores(distinct)[inverse[..., None], candidates[:, None]].sum(1)
             ranks.append((~(scores < scores[:, :1])).sum(1).cpu())
         found, count = torch.cat(ranks), max(len(self.rows), 1)
         gains = (found + 1).log2().reciprocal()
@@ -61,29 +62,21 @@ class SampledTask:
 
 @dataclass(frozen=True, eq=False)
 class Validation:
-    train: Matrices
-    pairs: Matrices
-    tasks: tuple[SampledTask, SampledTask]  # The users' and the attributes'.
+    """A smaller split of the training data, drawn in the same way, and its `u & a` queries.
+
+    On users' pairs alone, as in the paper, a search would choose to ignore the attributes. And on
+    tags ranked only among untagged items, it would choose to memorise the known ones.
+    """
+
+    split: Split
+    task: SampledTask
 
     @classmethod
-    def carve(cls, train: Matrices, seed: int) -> "Validation":
-        rng = np.random.default_rng([seed, 1])
-
-        def sample(sets: ItemSets) -> ItemSets:
-            count = min(round(VALIDATION_SHARE * len(sets.items)), MAX_VALIDATION_PAIRS)
-            chosen = rng.choice(len(sets.items), count, replace=False)
-            return ItemSets.from_pairs(sets.rows()[chosen], sets.items[chosen], sets.shape)
-
-        pairs = Matrices(sample(train.users), sample(train.attributes))
-        tasks = (
-            SampledTask.of(pairs.users, train.users, 0, seed),
-            SampledTask.of(pairs.attributes, train.attributes, len(train.users), seed),
-        )
-        return cls(train.without(pairs), pairs, tasks)
-
-    def score(self, scorer: Scorer, device: torch.device) -> float:
-        """The mean of both NDCGs. The users' alone would choose to ignore the attributes."""
-        return sum(task.measure(scorer, device)["NDCG"] for task in self.tasks) / 2
+    def carve(cls, train: Matrices, protocol: Protocol, seed: int) -> "Validation":
+        draws = min(math.ceil(protocol.draws / 3), MAX_SAMPLED_QUERIES)
+        pool = protocol.pool and math.ceil(protocol.pool / 3)
+        split = make_split(train, replace(protocol, draws=draws, pool=pool), seed)
+        return cls(split, SampledTask.of(split.queries[SIMPLE], train.users, seed))
 
 
 class Trial(NamedTuple):
@@ -96,12 +89,13 @@ def run_trial(
     model: Model, options: Options, validation: Validation, run: Run, most_epochs: int
 ) -> Trial:
     best = Trial(options, 1, 0.0)
-    scorers = model.train(run._replace(data=validation.train), options)
+    scorers = model.train(run._replace(data=validation.split.train), options)
     try:
         for epoch, scorer in enumerate(itertools.islice(scorers, most_epochs), 1):
-            if (score := validation.score(scorer, run.device)) > best.score:
+            if (score := validation.task.measure(scorer, run.device)["NDCG"]) > best.score:
                 best = Trial(options, epoch, score)
-            elif epoch - best.epochs >= PATIENCE:
+            # Boxes start on a plateau, where they rank by popularity.
+            elif epoch - best.epochs >= PATIENCE and epoch >= most_epochs / 5:
                 break
     except FloatingPointError:
         pass  # It diverged, and the epochs before that stand.

@@ -67,6 +67,9 @@ class Queries(NamedTuple):
     def take(self, rows: Positions | slice) -> "Queries":
         return Queries._make(column[rows] for column in self)
 
+    def sample(self, most: int | None) -> "Queries":
+        return self.take(np.sort(np.random.default_rng(0).permutation(len(self.users))[:most]))
+
 
 @dataclass(frozen=True, eq=False)
 class Split:

@@ -20,15 +20,14 @@ def p_or(values: Tensor, weights: Tensor | None = None, *, p: float, dim: int = 
     if not values.is_floating_point():
         values = values.to(torch.get_default_dtype())
     weights = values.new_ones(()) if weights is None else weights
-    shape = torch.broadcast_shapes(values.shape, weights.shape)
-    if shape[dim] == 0:
-        return (values * weights).sum(dim)
+    weighted = values * weights
+    if weighted.shape[dim] == 0:
+        return weighted.sum(dim)
     # The weights are not expanded across the batch, which their norm would only repeat.
-    sizes = [*[1] * (len(shape) - weights.dim()), *weights.shape]
-    sizes[dim] = shape[dim]
-    weights = weights.expand(sizes).to(torch.promote_types(values.dtype, weights.dtype))
-    total = _norm(weights, p, dim)
-    return _norm(values * weights, p, dim) / total.where(total != 0, 1)
+    sizes = [*[1] * (weighted.dim() - weights.dim()), *weights.shape]
+    sizes[dim] = weighted.shape[dim]
+    total = _norm(weights.expand(sizes).to(weighted.dtype), p, dim)
+    return _norm(weighted, p, dim) / total.masked_fill(total == 0, 1)
 
 
 def p_and(values: Tensor, weights: Tensor | None = None, *, p: float, dim: int = -1) -> Tensor:
@@ -57,5 +56,5 @@ def _norm(values: Tensor, p: float, dim: int) -> Tensor:
     # In units of the largest, the sum cannot underflow and its root has a finite slope. The norm
     # does not depend on the unit, so no gradient need pass through it.
     unit = peak.detach()
-    total = (values / unit.where(unit != 0, 1)).pow(p).sum(dim)
+    total = (values / unit.masked_fill(unit == 0, 1)).pow(p).sum(dim)
     return unit.squeeze(dim) * total.clamp(min=0.5).pow(1 / p)

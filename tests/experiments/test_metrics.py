@@ -12,7 +12,7 @@ from boxkernels.experiments.rankers import BoxRanker, ScoreRanker
 from boxkernels.experiments.retrieval_metrics import retrieval_metrics
 from boxkernels.experiments.scorers import Scorer
 from boxkernels.experiments.selection import SampledTask
-from boxkernels.experiments.splits import DIFFERENCE, QUERY_KINDS, Queries
+from boxkernels.experiments.splits import DIFFERENCE, QUERY_KINDS, SIMPLE, Queries
 
 CPU = torch.device("cpu")
 
@@ -93,9 +93,9 @@ def test_the_threshold_has_the_best_f1():
 
 
 def test_sampled_negatives_are_the_items_a_row_lacks(split):
-    task = SampledTask.of(split.held_out.users, split.full.users, 0, 0)
-    liked = torch.from_numpy(split.full.users.dense())
-    assert not liked[task.rows[:, None], task.candidates[:, 1:]].any()
+    task = SampledTask.of(split.queries[SIMPLE], split.full.users, 0)
+    liked = torch.from_numpy(np.vstack([split.full.users.dense(), split.full.attributes.dense()]))
+    assert not liked[task.rows[:, :1], task.candidates[:, 1:]].any()
     assert len(task.candidates[:, 1:].unique()) == split.full.num_items
     assert task.measure(Scorer(lambda rows: liked[rows].float()), CPU) == {"HR@10": 1, "NDCG": 1}
     all_tied = task.measure(Scorer(lambda rows: 0.0 * liked[rows]), CPU)

@@ -13,6 +13,7 @@ from boxkernels.experiments import (
     run_box_paper,
     run_poster,
 )
+from boxkernels.experiments.baselines import leave_own_row_out
 from boxkernels.experiments.models import MODELS, Range
 from boxkernels.experiments.networks import LightGCN, MatrixFactorisation, NeuMF
 from boxkernels.experiments.poster import fold
@@ -29,17 +30,16 @@ NEEDS_DATA = pytest.mark.skipif(not FOLDER, reason="BOXKERNELS_DATA names no dat
 @pytest.mark.parametrize(
     "name", [name for name in MODELS if name not in ("popularity", "boxes-tuned")]
 )
-def test_every_model_beats_popularity(split, name):
-    validation, run = Validation.carve(split.train, 0), Run(split.train, torch.device("cpu"), 0)
+def test_every_model_beats_popularity(split, protocol, name):
+    validation, run = (
+        Validation.carve(split.train, protocol, 0),
+        Run(split.train, torch.device("cpu"), 0),
+    )
 
     def score(name):
         options = MODELS[name].searches["ours"][0]
-        options = options | (
-            {"batch_size": 512, "learning_rate": 0.1 if "boxes" in name else 0.03}
-            if "batch_size" in options
-            else {}
-        )
-        return run_trial(MODELS[name], options, validation, run, 25).score
+        options = options | ({"batch_size": 256} if "batch_size" in options else {})
+        return run_trial(MODELS[name], options, validation, run, MODELS[name].most_epochs).score
 
     assert score(name) > 1.2 * score("popularity")
 
@@ -66,6 +66,17 @@ def test_lightgcn_against_its_dense_formula():
         for x in (torch.cat(network.vectors()), expected)
     ]
     torch.testing.assert_close(*both)
+
+
+def test_ease_predicts_an_attribute_without_its_own_row():
+    rows = (torch.rand(12, 6) < 0.4).double()
+
+    def inverse(rows):
+        return (3 * rows.T @ rows + 2 * torch.eye(6)).inverse()
+
+    others = inverse(rows[1:])
+    expected = rows[0] @ (others / -others.diagonal()).fill_diagonal_(0)
+    torch.testing.assert_close(leave_own_row_out(rows, inverse(rows), 3)[0], expected)
 
 
 def test_a_search_improves_and_repeats_itself():

@@ -22,12 +22,12 @@ def rows(queries):
     return sorted(map(tuple, np.column_stack(queries).tolist()))
 
 
-def test_no_held_out_pair_reaches_training_or_validation(split):
-    validation = Validation.carve(split.train, 0)
+def test_no_held_out_pair_reaches_training_or_validation(split, protocol):
+    validation = Validation.carve(split.train, protocol, 0).split
     for kind in ("users", "attributes"):
         full, held_out, fitted, validated = (
             pairs(getattr(part, kind))
-            for part in (split.full, split.held_out, validation.train, validation.pairs)
+            for part in (split.full, split.held_out, validation.train, validation.held_out)
         )
         assert min(map(len, (held_out, fitted, validated))) > 0
         assert held_out | fitted | validated == full
