@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from boxkernels._indices import sparse_rows
 
-__all__ = ["BoxEmbedding"]
+__all__ = ["BoxEmbedding", "SparseBoxEmbedding"]
 
 Parameterization = Literal["corners", "lower_side"]
 
@@ -27,13 +27,11 @@ class BoxEmbedding(torch.nn.Module):
             softplus is the side, so that a box is never inverted.
         scale: Boxes start with sides of a tenth of this, placed at random in [0, scale]. It suits
             temperatures of up to τ = 2 × scale and ν = 100 × scale.
-        sparse: Give `weight` a sparse gradient, for `torch.optim.SparseAdam`.
+        sparse: Give `weight` a sparse gradient, for `torch.optim.SparseAdam`. Under
+            `DistributedDataParallel`, use `SparseBoxEmbedding` instead.
     """
 
     weight: Tensor
-
-    def __new__(cls, *args: Any, sparse: bool = False, **kwargs: Any) -> "BoxEmbedding":
-        return super().__new__(_SparseBoxEmbedding if sparse and cls is BoxEmbedding else cls)
 
     def __init__(
         self,
@@ -46,7 +44,7 @@ class BoxEmbedding(torch.nn.Module):
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        torch.nn.Module.__init__(self)
+        super().__init__()
         if parameterization not in ("corners", "lower_side"):
             raise ValueError(
                 f'parameterization must be "corners" or "lower_side", got {parameterization!r}'
@@ -84,8 +82,17 @@ class BoxEmbedding(torch.nn.Module):
         return torch.stack([lower, lower + functional.softplus(raw_side, 1 / self.scale)], -2)
 
 
-class _SparseBoxEmbedding(BoxEmbedding, torch.nn.Embedding):
-    """`DistributedDataParallel` expects a sparse gradient only from a `torch.nn.Embedding`."""
+class _PassesForEmbedding(torch.nn.Embedding):
+    def __init__(self) -> None:
+        torch.nn.Module.__init__(self)
+
+
+class SparseBoxEmbedding(BoxEmbedding, _PassesForEmbedding):
+    """`BoxEmbedding(sparse=True)` that also counts as a `torch.nn.Embedding`, the only module from
+    which `DistributedDataParallel` expects a sparse gradient."""
+
+    def __init__(self, num_boxes: int, dim: int, **options: Any) -> None:
+        super().__init__(num_boxes, dim, sparse=True, **options)
 
 
 def place_at_random(

@@ -23,6 +23,7 @@ STRUCTURED_OPTIONS: dict[str, dict[str, Any]] = {
     "similarity": {"choices": ("cosine", "pearson"), "help": "(default: cosine)"},
     "neighbours": {"type": int, "metavar": "N", "help": "to keep for each item (default: 200)"},
     "rating_column": {"metavar": "NAME", "help": "(default: rating, if there is one)"},
+    "ignore_ratings": {"action": "store_true", "default": None, "help": "count every row as 1"},
 }
 PUBLIC_DATA = ("movielens-1m", "movielens-20m", "lastfm", "movielens-100k")
 
@@ -38,7 +39,8 @@ def given(options: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
 
 def refuse(options: argparse.Namespace, names: Iterable[str], what: str) -> None:
     for name in given(options, names):
-        raise ValueError(f"{flag(name)} does not apply to {what}")
+        if (name, getattr(options, name)) != ("device", "cpu"):
+            raise ValueError(f"{flag(name)} does not apply to {what}")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -148,7 +150,7 @@ def _add_evaluate_options(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         metavar="NAME",
         help="of boxes, boxes-tuned, boxes-paper, mf, neumf, lightgcn, ease, popularity "
-        "(default: all)",
+        "(default: all). The report covers just these",
     )
     add("--seeds", nargs="+", type=int, metavar="N", help="one for each split (default: 0 1 2)")
     add("--trials", type=int, metavar="N", help="settings that each model tries (default: 10)")

@@ -29,7 +29,7 @@ def run(options: Namespace) -> None:
 
 
 def _poster(options: Namespace) -> None:
-    refuse(options, [*_PLAN_OPTIONS, *_PROTOCOL_OPTIONS, "no_spectrum"], options.data)
+    refuse(options, [*_PLAN_OPTIONS, *_PROTOCOL_OPTIONS, "no_spectrum", "device"], options.data)
     movies = data.load_movielens_100k(options.data_folder)
     folds = 1 if options.quick else FOLDS
     experiments.run_poster(

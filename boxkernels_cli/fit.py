@@ -60,15 +60,16 @@ def _fit_structured(options: Namespace) -> None:
     from boxkernels.structured import StructuredCF, Subprofiles  # Boxes need not wait for scipy.
     from boxkernels.structured.builders import BUILDERS
 
-    refuse(options, [*TRAINING_OPTIONS, "validation"], "--model structured")
+    refuse(options, [*TRAINING_OPTIONS, "validation", "device"], "--model structured")
     if distributed.is_torchelastic_launched():
         raise ValueError("--model structured has nothing to train, and does not run under torchrun")
     builder = BUILDERS[options.profile or "flat"]()
     if isinstance(builder, Subprofiles) and options.attributes:
         builder = Subprofiles("attributes")
     model = StructuredCF(builder, **given(options, ("similarity", "neighbours")))
-    ratings, attributes, _ = _read(options, options.rating_column or "rating")
-    if options.rating_column and "rating" not in ratings:
+    column = None if options.ignore_ratings else options.rating_column or "rating"
+    ratings, attributes, _ = _read(options, column)
+    if options.rating_column and column and "rating" not in ratings:
         raise ValueError(f"{options.interactions} has no column {options.rating_column!r}")
     _save(model.fit(ratings, attributes), options)
 

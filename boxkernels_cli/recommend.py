@@ -35,7 +35,7 @@ def _load(options: Namespace) -> Any:
     if storage.read(options.model, arrays=False).model == "structured":
         from boxkernels.structured import StructuredCF
 
-        refuse(options, _QUERY_OPTIONS, "a structured model")
+        refuse(options, [*_QUERY_OPTIONS, "device"], "a structured model")
         return StructuredCF.load(options.model)
     from boxkernels.recommender import Recommender
 

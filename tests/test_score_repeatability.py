@@ -78,3 +78,23 @@ def test_calls_from_several_python_threads():
 
     with concurrent.futures.ThreadPoolExecutor(3) as pool:
         assert_same_bits([call(None), *pool.map(call, range(6))])
+
+
+def scores_and_best(batch):
+    queries, items = batch[0]
+    return bk.log_score(queries[:, None], items, **SOFT), *bk.topk(queries, items, 5, **SOFT)
+
+
+def test_data_loader_workers():
+    """They are forked after this process has started its threads, and have only one each."""
+    batches = [random_inputs(QUERIES["box"], (40,), (900,), dims=32) for _ in range(4)]
+    with using_threads(2):
+        expected = [scores_and_best([batch]) for batch in batches]
+        loader = torch.utils.data.DataLoader(
+            batches,
+            collate_fn=scores_and_best,
+            num_workers=2,
+            timeout=60,
+            multiprocessing_context="fork",
+        )
+        torch.testing.assert_close(list(loader), expected, rtol=0, atol=0)

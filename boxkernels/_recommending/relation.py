@@ -35,4 +35,8 @@ class Relation:
     @classmethod
     def restore(cls, contents: Contents, kind: str, items: Ids) -> "Relation":
         ids = contents.ids(kind)
-        return cls(ids, contents.sets(kind, len(ids), len(items)))
+        sets = contents.sets(kind, len(ids), len(items))
+        # An item may be no higher than the one before only at the start of a row.
+        if not np.isin(np.flatnonzero(np.diff(sets.items) <= 0) + 1, sets.starts).all():
+            raise ValueError(f"{kind}_items is out of order")
+        return cls(ids, sets)

@@ -137,6 +137,7 @@ def reporting_damage(path: FilePath) -> Iterator[None]:
         KeyError,
         TypeError,
         ValueError,
+        OverflowError,
         RecursionError,
     ) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else error

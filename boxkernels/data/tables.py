@@ -202,7 +202,9 @@ def _as_numbers(column: "pd.Series[str]", unit: str) -> "pd.Series[float]":
     codes, distinct = pd.factorize(column)
     texts = distinct.to_series().astype(str)
     values = pd.to_numeric(texts.str.replace(",", "."), errors="coerce")
-    grouped = texts.str.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}") & bool(texts.str.contains(",").any())
+    grouped = texts.str.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}")
+    whole = texts.str.isdigit()
+    grouped &= bool(texts.str.contains(",").any() or (whole.any() and (whole | grouped).all()))
     for wrong, problem in (
         (grouped, "could be a fraction or thousands; save it without a comma or grouping"),
         (values.isna(), "is not a plain number"),

@@ -33,7 +33,7 @@ def write_report(records: Records, folder: Path) -> pd.DataFrame:
     table.to_csv(folder / "results.csv", index=False, encoding="utf-8-sig")
     main, tested = table[table["seen"] == "neither"], [r for r in records if r["seen"] == "neither"]
     sections = {
-        "Queries": markdown(main.pivot_table("rows", "seed", "query", "first", sort=False)),
+        "Queries": _query_counts(tested),
         "Constraint precision": _by_query(main, "precision"),
         **{f"HR@{k}, the paper's masking": _by_query(main, f"HR@{k}") for k in CUTOFFS},
         **{
@@ -58,6 +58,15 @@ def write_report(records: Records, folder: Path) -> pd.DataFrame:
         }
         bar_chart(folder / f"{name}.png", panels, f"{metric}, %")
     return table
+
+
+def _query_counts(records: Records) -> str:
+    counts = {
+        r["seed"]: {kind: found["rows"] for kind, found in r["queries"].items()} for r in records
+    }
+    table = pd.DataFrame(counts).T.rename_axis("seed")
+    advice = "\n\nA higher alpha or a lower epsilon lets more pairs of attributes make a query."
+    return markdown(table) + ("" if table.all(axis=None) else advice)
 
 
 def _by_query(table: pd.DataFrame, metric: str) -> str:

@@ -105,6 +105,11 @@ def _draw_triples(data: Matrices, protocol: Protocol, rng: np.random.Generator) 
     attributes, items = data.attributes.rows(), data.attributes.items
     popularity = fans.sizes()[items]
     eligible = np.flatnonzero(popularity)
+    if not len(eligible):
+        raise ValueError(
+            "no tag is left on an item that has interactions; "
+            "the tables are too small, or draws and pool too large"
+        )
     # P(attribute) × P(item | attribute), up to a constant.
     totals = np.bincount(attributes, popularity).clip(min=1)
     weights = data.attributes.sizes()[attributes] * popularity / totals[attributes]

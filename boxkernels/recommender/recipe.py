@@ -1,5 +1,6 @@
 """What each epoch of a fit trains on. docs/box-paper.md says how these numbers were chosen."""
 
+import math
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -9,14 +10,21 @@ from torch import Tensor
 from boxkernels._recommending.item_sets import ItemSets
 from boxkernels.recommender.boxes import Temperatures
 
-TEMPERATURES = Temperatures(intersection_temp=1.75, volume_temp=100.0)
 # Tags met much more often than this in a fit are memorised, and missing ones no longer inferred.
 TAG_PASSES, MAX_TAG_REPEATS = 80, 4
 # An item with far fewer interactions than this would be placed by its tags alone.
 FEW_INTERACTIONS = 60
-FINISHING_SHARE = 0.55
-# The model is the mean of the boxes over this last share of the epochs, which evens out noise.
-AVERAGED_SHARE = 0.75
+FINISHING_SHARE, LEAST_FINISHING_SHARE = 0.55, 0.2
+# Boxes start on a plateau, where they rank by popularity, and only contrasting takes them off it.
+CONTRASTING_STEPS = 1_800
+# From this far into contrasting, the model is the mean of the epochs' boxes, which evens out noise.
+AVERAGING_START = 0.56
+
+
+def temperatures(dim: int) -> Temperatures:
+    """Fewer dimensions must each cut deeper for the same score, which colder boxes do sooner."""
+    scale = min(dim / 64, 1) ** 0.75
+    return Temperatures(intersection_temp=1.75 * scale, volume_temp=100.0 * scale)
 
 
 class Phase(NamedTuple):
@@ -24,16 +32,20 @@ class Phase(NamedTuple):
     negative_weight: float
     rate_factor: float
     tag_factor: float
+    is_averaged: bool = True
 
 
 # The contrastive loss makes scores behave as probabilities; the softmax sharpens their order.
 CONTRASTING, FINISHING = Phase("nce", 3.0, 1.0, 1.0), Phase("softmax", 1.0, 0.57, 0.27)
 
 
-def phases(epochs: int) -> list[Phase]:
+def phases(epochs: int, steps_per_epoch: int) -> list[Phase]:
     """Each epoch's."""
-    finishing = int(epochs * FINISHING_SHARE)
-    return [CONTRASTING] * (epochs - finishing) + [FINISHING] * finishing
+    spare = epochs - math.ceil(CONTRASTING_STEPS / steps_per_epoch)
+    finishing = int(max(min(epochs * FINISHING_SHARE, spare), epochs * LEAST_FINISHING_SHARE))
+    plan = [CONTRASTING] * (epochs - finishing) + [FINISHING] * finishing
+    start = int(AVERAGING_START * (epochs - finishing)) if epochs > 2 else epochs
+    return [phase._replace(is_averaged=number >= start) for number, phase in enumerate(plan)]
 
 
 class Pairs(NamedTuple):

@@ -6,6 +6,7 @@ from boxkernels._arguments import check_amount, check_count
 
 MIN_EPOCHS, MAX_EPOCHS = 10, 40
 EPOCHS_AT_A_MILLION = 12  # Interactions. A hundredth of the data gets ten times the epochs.
+MAX_NEGATIVES = 2**16
 MIN_BATCH, MAX_BATCH = 64, 1_024
 
 
@@ -28,6 +29,8 @@ class Settings:
         if self.batch_size is not None:
             self.batch_size = check_count("batch_size", self.batch_size, 1)
         self.negatives = check_count("negatives", self.negatives, 1)
+        if self.negatives > MAX_NEGATIVES:
+            raise ValueError(f"negatives must be at most {MAX_NEGATIVES:,}, got {self.negatives}")
         self.learning_rate = check_amount("learning_rate", self.learning_rate)
         if not self.learning_rate:
             raise ValueError("learning_rate must be above 0")

@@ -15,10 +15,12 @@ from boxkernels._recommending.storage import Contents, FilePath
 from boxkernels.nn import place_at_random
 from boxkernels.recommender.boxes import Boxes
 from boxkernels.recommender.checkpoint import Checkpoint
-from boxkernels.recommender.recipe import AVERAGED_SHARE, TEMPERATURES, Pairs, phases
+from boxkernels.recommender.recipe import Pairs, phases, temperatures
 from boxkernels.recommender.settings import Settings
 from boxkernels.recommender.validation import Validation
 from boxkernels.recommender.workers import Alone, Together
+
+_CLEAR_GAIN = 1.1
 
 
 class Epoch(NamedTuple):
@@ -51,8 +53,12 @@ class Progress:
             mean += (table - mean).div_(self.averaged)
 
     def has_stalled(self, objective: str, patience: int) -> bool:
-        scores = [e.validation_ndcg or 0 for e in self.history if e.objective == objective]
-        return len(scores) > patience and max(scores[-patience:]) <= max(scores[:-patience])
+        """Never before there has been a clear gain, since boxes start on a plateau."""
+        every = [epoch.validation_ndcg or 0 for epoch in self.history]
+        own = [epoch.validation_ndcg or 0 for epoch in self.history if epoch.objective == objective]
+        if len(own) <= patience or max(every) < _CLEAR_GAIN * every[0]:
+            return False
+        return max(own[-patience:]) <= max(own[:-patience])
 
     def store(self, contents: Contents) -> None:
         tensors = self.trainer.state_dict()
@@ -93,9 +99,10 @@ def train(
     distributed: bool = False,
     progress: bool = False,
 ) -> tuple[Boxes, list[Epoch]]:
-    plan = phases(settings.epochs_for(len(users.items)))
-    pairs = Pairs.of(users, attributes, len(plan), settings.attribute_weight).to(device)
+    epochs, softness = settings.epochs_for(len(users.items)), temperatures(settings.dim)
+    pairs = Pairs.of(users, attributes, epochs, settings.attribute_weight).to(device)
     batch_size = settings.batch_size_for(len(pairs.queries))
+    plan = phases(epochs, math.ceil(len(pairs.queries) / batch_size))
     generator = torch.Generator().manual_seed(settings.seed)
     tables = [
         place_at_random(torch.empty(rows, 2, settings.dim, dtype=torch.float32), 1.0, generator).to(
@@ -116,7 +123,7 @@ def train(
     worker = Together(tables, len(users), identity()) if distributed else Alone()
     # A rank sees only its share of the steps, and must forget as much in them as one process would.
     betas = 0.9**worker.size, 0.999**worker.size
-    trainer = bk.Trainer(*tables, betas=betas, seed=settings.seed + worker.rank, **TEMPERATURES)
+    trainer = bk.Trainer(*tables, betas=betas, seed=settings.seed + worker.rank, **softness)
     state = Progress(trainer, tables)
     saves = None if checkpoint is None else Checkpoint(checkpoint, identity(), worker)
     if saves:
@@ -124,7 +131,7 @@ def train(
 
     def as_boxes(query_table: Tensor, item_table: Tensor) -> Boxes:
         user_table, attribute_table = query_table.split([len(users), len(attributes)])
-        return Boxes(user_table, attribute_table, item_table, TEMPERATURES)
+        return Boxes(user_table, attribute_table, item_table, softness)
 
     size = len(pairs.queries)
     with tqdm(
@@ -152,7 +159,7 @@ def train(
                 learning_rate=phase.rate_factor * settings.learning_rate,
                 progress=bar.update,
             )
-            if len(plan) - number <= math.floor(AVERAGED_SHARE * len(plan)):
+            if phase.is_averaged:
                 state.average()
             ndcg = validation.ndcg(as_boxes(*state.model)) if validation else None
             if ndcg and all(ndcg > (epoch.validation_ndcg or 0) for epoch in state.history):

@@ -63,7 +63,8 @@ class Flat(Builder):
 @dataclass(frozen=True)
 class ItemBased(Builder):
     """Plain item-based CF, the poster's baseline. The score is a predicted rating, `Σ r s / Σ s`:
-    that of `or(1)`, but divided by the similarities rather than the ratings."""
+    that of its `or(1)` profile, but divided by the similarities rather than the ratings, which
+    changes the order. It is rounded to 1e-5 of the user's top rating."""
 
     def layers(self, ratings: csr_array, known: Knowledge) -> list[Layer]:
         return [Layer(Or, 1, ratings)]
@@ -73,8 +74,10 @@ class ItemBased(Builder):
             (np.ones_like(ratings.data), ratings.indices, ratings.indptr), ratings.shape
         )
         weighted, plain = (Builder.scores(self, matrix, known) for matrix in (ratings, rated))
-        mean_ratings = ratings.sum(axis=1) / rated.sum(axis=1)
-        return np.asarray(weighted / np.where(plain > 0, plain, 1) * mean_ratings[:, None])
+        top = ratings.max(axis=1).toarray().reshape(-1, 1).clip(min=1e-30)
+        mean = (ratings.sum(axis=1) / rated.sum(axis=1)).astype(np.float32)[:, None]
+        # Many predictions are exactly the top rating, and rounding error must not order those.
+        return np.asarray((weighted / np.where(plain > 0, plain, 1) * (mean / top)).round(5) * top)
 
 
 @dataclass(frozen=True)

@@ -51,6 +51,8 @@ class Item(Clause):
 
 @dataclass(frozen=True, init=False)
 class Not(Clause):
+    """It counts with its own `weight`, not with that of the clause inside it."""
+
     clause: Clause
     weight: float
 
@@ -85,7 +87,8 @@ class Connective(Clause):
 
     def value(self, leaves: Leaves) -> Tensor:
         values, weights = self.parts(leaves)
-        return type(self).combine(values, weights, p=self.p, dim=0)
+        # Without weights there is no evidence, whichever the connective.
+        return type(self).combine(values, weights, p=self.p, dim=0) * weights.any()
 
     def parts(self, leaves: Leaves) -> tuple[Tensor, Tensor]:
         """Its clauses' values `[clauses, candidates]` and relative weights `[clauses, 1]`."""

@@ -15,19 +15,23 @@ def p_or(values: Tensor, weights: Tensor | None = None, *, p: float, dim: int = 
         weights: Not negative, and broadcast with `values`. Only their ratios matter. If all are 0,
             or there are no values, the result is 0.
         p: From 1 to `math.inf`.
+
+    Returns:
+        In float32, or in float64 if an input is.
     """
     p = check_p(p)
-    if not values.is_floating_point():
-        values = values.to(torch.get_default_dtype())
-    weights = values.new_ones(()) if weights is None else weights
-    weighted = values * weights
+    weights = values.new_ones(()) if weights is None else torch.as_tensor(weights)
+    # Sums of half-precision weights would overflow.
+    weighted = values.to(torch.promote_types(values.dtype, torch.float32)) * weights
     if weighted.shape[dim] == 0:
         return weighted.sum(dim)
     # The weights are not expanded across the batch, which their norm would only repeat.
     sizes = [*[1] * (weighted.dim() - weights.dim()), *weights.shape]
     sizes[dim] = weighted.shape[dim]
     total = _norm(weights.expand(sizes).to(weighted.dtype), p, dim)
-    return _norm(weighted, p, dim) / total.masked_fill(total == 0, 1)
+    result = _norm(weighted, p, dim) / total.masked_fill(total == 0, 1)
+    # Rounding can pass 1, and a fractional power of the complement would then be NaN.
+    return result - (result.detach() - 1).clamp_(min=0)
 
 
 def p_and(values: Tensor, weights: Tensor | None = None, *, p: float, dim: int = -1) -> Tensor:

@@ -25,13 +25,9 @@ _BLOCK_CELLS = 2**22
 class Layer:
     """Clauses of one kind. Each row weighs some clauses of the layer below, or some items."""
 
-    connective: type[Connective]
+    connective: type[Connective]  # `And` only at p = 1, where it is the same as `Or`.
     p: float
     weights: csr_array
-
-    @property
-    def is_or(self) -> bool:
-        return self.connective is Or or self.p == 1
 
     def normalised(self) -> "Layer":
         """With the weights raised to p and summing to 1; at p = ∞, with a largest of 1."""
@@ -47,8 +43,6 @@ class Layer:
 
     def apply(self, values: Tensor) -> Tensor:
         """From `[inputs, candidates]` to `[clauses, candidates]`. The layer must be normalised."""
-        if not self.is_or:
-            return 1 - replace(self, connective=Or).apply(1 - values)
         starts, inputs, weights = map(
             torch.from_numpy, (self.weights.indptr, self.weights.indices, self.weights.data)
         )
@@ -68,7 +62,7 @@ def score(layers: Sequence[Layer], similarities: csr_array) -> NDArray[np.float3
     layers, leaves = [layer.normalised() for layer in layers], similarities[items]
     first = layers[0]
     is_sparse = leaves.nnz < _SPARSE_SHARE * math.prod(leaves.shape)
-    if is_sparse and len(layers) == 1 and first.is_or and first.p <= _LARGEST_PRODUCT_P:
+    if is_sparse and len(layers) == 1 and first.p <= _LARGEST_PRODUCT_P:
         return _root(
             torch.from_numpy((first.weights @ leaves.power(first.p)).toarray()), first.p
         ).numpy()
@@ -94,8 +88,8 @@ def as_clause(layers: Sequence[Layer], row: int, ids: Sequence[Id], weight: floa
 
 
 def _root(sums: Tensor, p: float) -> Tensor:
-    # pow is many times slower at 0, and than exp and log.
-    return sums if p == 1 else sums.sqrt_() if p == 2 else sums.log_().div_(p).exp_()
+    sums.clamp_(max=1)
+    return sums if p == 1 else sums.pow_(1 / p)
 
 
 def _pruned(layers: Sequence[Layer]) -> tuple[list[Layer], NDArray[np.intp]]:

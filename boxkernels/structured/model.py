@@ -21,10 +21,10 @@ from boxkernels._recommending.ranking import Ranking
 from boxkernels._recommending.relation import Relation
 from boxkernels._recommending.storage import Contents
 from boxkernels._recommending.tables import read_relations
-from boxkernels.structured.builders import BUILDERS, Builder, Flat, Knowledge
+from boxkernels.structured.builders import BUILDERS, Builder, Expansion, Flat, ItemBased, Knowledge
 from boxkernels.structured.clauses import Clause, Connective, Leaves, Or
 from boxkernels.structured.layers import as_clause
-from boxkernels.structured.ratings import mean_by_pair, read_ratings
+from boxkernels.structured.ratings import LARGEST_RATING, may_be_ratings, mean_by_pair, read_ratings
 from boxkernels.structured.similarity import Similarity, nearest_neighbours
 
 _BATCH_CELLS = 2**24  # Users × items scored at a time.
@@ -59,6 +59,10 @@ class StructuredCF(Model[Knowledge]):
         check_choice("similarity", similarity, ("cosine", "pearson"))
         self.similarity = similarity
         self.neighbours = check_count("neighbours", neighbours, 1)
+        if isinstance(self.builder, Expansion) and self.builder.synonyms > neighbours:
+            raise ValueError(
+                f"synonyms are neighbours, so neighbours must be at least {self.builder.synonyms}"
+            )
 
     def fit(
         self,
@@ -82,14 +86,19 @@ class StructuredCF(Model[Knowledge]):
             ratings, attributes, user_column, item_column, attribute_column, name="ratings"
         )
         values = None
-        if rating_column is not None and (rating_column != "rating" or "rating" in ratings):
+        if rating_column == "rating" and "rating" not in ratings:
+            rating_column = next((c for c in ratings.columns if str(c).lower() == "rating"), None)
+        if rating_column is not None:
             rows = IdColumn.read(ratings, "ratings", user_column, "user").positions(users.ids)
             rated = IdColumn.read(ratings, "ratings", item_column, "item").positions(items)
             column = IdColumn.select(ratings, "ratings", rating_column, "rating")
             values = mean_by_pair(users.sets, rows, rated, read_ratings(column))
         matrix = users.sets.matrix(values)
-        if self.similarity == "pearson" and not np.ptp(matrix.data):
-            raise ValueError('"pearson" needs ratings that differ; use "cosine"')
+        if not np.ptp(matrix.data):
+            if self.similarity == "pearson":
+                raise ValueError('"pearson" needs ratings that differ; use "cosine"')
+            if isinstance(self.builder, ItemBased):
+                raise ValueError("item-based CF needs ratings that differ; use a flat profile")
         similarities = nearest_neighbours(matrix, self.similarity, self.neighbours)
         clusters = self.builder.cluster(similarities, tags.sets)
         self._fit = Fitted(items, users, Knowledge(matrix, similarities, clusters))
@@ -115,7 +124,8 @@ class StructuredCF(Model[Knowledge]):
             ranking = Ranking.from_scores(
                 [fitted.users.popularity], 1, request.k, request.exclusions
             )
-            return ranking.frame("user", None, fitted.items)
+            because = {"because": np.full(len(ranking.items), "popularity", object)}
+            return ranking.frame("user", None, fitted.items, because if explain else None)
         ratings = fitted.learned.ratings[request.users]
         return self._answer(ratings, request.user_ids, request.k, request.exclusions, explain)
 
@@ -130,6 +140,10 @@ class StructuredCF(Model[Knowledge]):
         explain: bool = False,
     ) -> pd.DataFrame:
         """`recommend` for someone known only by some items, or by a dict from item to rating."""
+        if isinstance(liked, pd.Series) and may_be_ratings(liked):
+            raise TypeError(
+                "liked may hold items or ratings; pass liked.tolist() or liked.to_dict()"
+            )
         seen, exclusions = self._new_user(liked, candidates, exclude, exclude_seen)
         values = None
         if isinstance(liked, Mapping):
@@ -249,9 +263,11 @@ class StructuredCF(Model[Knowledge]):
         similar = contents.sets("neighbour", len(items), len(items))
         if not (similar.sizes().all() and users.sets.sizes().all()):
             raise ValueError("a user or an item has an empty row")
+        if len(similar.transposed().items) < len(similar.items):
+            raise ValueError("an item has the same neighbour twice")
         known = Knowledge(
             users.sets.matrix(
-                contents.array("ratings", np.float32, users.sets.items.shape, (0, np.inf))
+                contents.array("ratings", np.float32, users.sets.items.shape, (0, LARGEST_RATING))
             ),
             similar.matrix(contents.array("similarities", np.float32, similar.items.shape, (0, 1))),
             contents.array("clusters", np.int64, (len(items),), (0, len(items) - 1)),

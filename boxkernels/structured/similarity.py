@@ -72,7 +72,8 @@ def _cosine(ratings: csr_array) -> _Measure:
 def _pearson(ratings: csr_array) -> _Measure:
     """Over the users who rated both items. It often ties at 1, and then more such users win."""
     # With no zeros, all six products have the same entries in the same order.
-    shifted = ratings.data + (ratings.data.max() or 1)
+    tops = ratings.max(axis=0).toarray().ravel()
+    shifted = ratings.data + np.where(tops > 0, tops, 1)[ratings.indices]
     powers = [_with_values(ratings, shifted**power) for power in range(3)]
     by_item = [matrix.T.tocsr() for matrix in powers]
 

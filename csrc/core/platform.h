@@ -5,6 +5,10 @@
 #define BK_INLINE __host__ __device__ __forceinline__
 #define BK_OUTLINE BK_INLINE  // A real call would put its arguments in local memory.
 #define BK_INLINE_LAMBDA
+#elif defined(__SANITIZE_ADDRESS__)  // Inlined and instrumented, a kernel takes minutes to compile.
+#define BK_INLINE inline
+#define BK_OUTLINE
+#define BK_INLINE_LAMBDA
 #else
 #define BK_INLINE inline __attribute__((always_inline))
 #define BK_OUTLINE __attribute__((noinline))

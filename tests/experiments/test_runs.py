@@ -153,6 +153,12 @@ def test_kinds_of_query_that_a_split_lacks(films, protocol, tmp_path):
         films.interactions, films.attributes, tmp_path, protocol=strict, plan=plan
     )
     assert table["query"].unique().tolist() == ["u∧a"]
+    assert "A higher alpha" in (tmp_path / "report.md").read_text("utf-8")
+
+
+def test_too_few_tags_to_hold_out(films, tmp_path):
+    with pytest.raises(ValueError, match="no tag is left"):
+        run_box_paper(films.interactions, films.attributes[:1], tmp_path, plan=QUICK)
 
 
 def test_the_posters_tables(films, tmp_path):

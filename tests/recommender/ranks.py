@@ -17,7 +17,9 @@ from boxkernels_cli import main
 class Model(torch.nn.Module):
     def __init__(self, loss, sparse):
         super().__init__()
-        self.users, self.items = (bk.nn.BoxEmbedding(9, 4, sparse=sparse) for _ in range(2))
+        self.users, self.items = (
+            (bk.nn.SparseBoxEmbedding if sparse else bk.nn.BoxEmbedding)(9, 4) for _ in range(2)
+        )
         self.loss, self.sparse = loss, sparse
 
     def forward(self, rows):

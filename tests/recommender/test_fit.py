@@ -88,7 +88,14 @@ def test_bad_tables_leave_the_last_fit(quick_fit, tables, error, message):
 
 @pytest.mark.parametrize(
     "setting",
-    [{"dim": 0}, {"epochs": 1.5}, {"seed": -1}, {"learning_rate": torch.nan}, {"device": "gpu"}],
+    [
+        {"dim": 0},
+        {"epochs": 1.5},
+        {"seed": -1},
+        {"negatives": 10**400},
+        {"learning_rate": torch.nan},
+        {"device": "gpu"},
+    ],
 )
 def test_bad_settings(setting):
     with pytest.raises((ValueError, TypeError), match=next(iter(setting))):

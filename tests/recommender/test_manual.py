@@ -1,4 +1,4 @@
-"""The examples in docs/recommender.md run as they are written."""
+"""The examples for the recommenders run as they are written."""
 
 import os
 import re
@@ -11,13 +11,14 @@ from boxkernels.data import _files
 from boxkernels.recommender import Recommender
 from boxkernels_cli import main
 
-PAGE = Path(__file__).parents[2] / "docs" / "recommender.md"
+DOCS = Path(__file__).parents[2] / "docs"
 FOLDER = os.environ.get("BOXKERNELS_DATA")
 DATA = FOLDER and Path(FOLDER).expanduser().resolve()  # Before the tests change folder.
 
 
 def blocks(language):
-    return re.findall(rf"```{language}\n(.*?)```", PAGE.read_text("utf-8"), re.DOTALL)
+    text = "".join((DOCS / page).read_text("utf-8") for page in ("recommender.md", "structured.md"))
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
 
 
 @pytest.fixture(autouse=True)

@@ -45,3 +45,23 @@ def test_defaults(load, gain, precision):
     assert found.isin(truly).mean() > precision
     untagged = model.recommend(None, f'"{attribute}"', exclude=known)["item"]
     assert untagged.isin(truly).mean() >= 0.5
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"dim": 8},
+        {"dim": 16},
+        {"dim": 32, "epochs": 10},
+        {"dim": 64, "epochs": 10},
+        {"learning_rate": 0.02},
+    ],
+    ids=str,
+)
+def test_smaller_fits_leave_the_plateau_of_popularity(settings):
+    films = data.generate_films()
+    likes = films.interactions.sample(frac=1, random_state=0)
+    model = Recommender(**settings).fit(
+        likes[1000:], films.attributes, validation=likes[:1000], progress=False
+    )
+    assert model.history["validation_ndcg"].max() > 0.33  # Popularity has 0.19.

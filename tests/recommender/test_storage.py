@@ -65,6 +65,7 @@ def test_truncated_and_foreign_files(path, spoil):
         ("item_boxes", lambda array: array[1:]),
         ("user_boxes", lambda array: array * np.nan),
         ("user_items", lambda array: array + 1),
+        ("user_items", lambda array: array[[0, *range(len(array) - 1)]]),
         ("attribute_starts", lambda array: array[::-1].copy()),
         ("item_ids", lambda array: np.frombuffer(json.dumps([1, 1]).encode(), np.uint8)),
     ],

@@ -68,3 +68,15 @@ def test_nothing_to_combine(p):
 def test_bad_p(p):
     with pytest.raises((ValueError, TypeError), match="p must be"):
         p_or(ROWS, p=p)
+
+
+def test_rounding_stays_inside_the_unit_interval():
+    neither = p_and(torch.zeros(5, 400), torch.rand(5, 400), p=1, dim=0)
+    assert neither.min() == 0
+    assert p_or(neither, p=1.5) < 1e-6
+
+
+@pytest.mark.parametrize("p", [1, 2, 1e5])
+def test_half_precision_does_not_overflow(p):
+    values, weights = torch.full((70_000,), 0.5).half(), torch.full((70_000,), 100.0).half()
+    assert p_or(values, weights, p=p).item() == pytest.approx(0.5)

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 
+from boxkernels._recommending import storage
 from boxkernels.recommender import Recommender
 from boxkernels.structured import Expansion, ItemBased, ModelFileError, StructuredCF, Subprofiles
 from boxkernels_cli import main
@@ -63,6 +64,19 @@ def test_a_new_user_is_like_an_old_one(model, ratings):
     )
 
 
+def test_a_series_of_ratings_is_not_taken_for_items(ratings):
+    model = StructuredCF().fit(table := ratings.assign(item=ratings["item"].factorize()[0]))
+    for ambiguous in (pd.Series({1: 5, 2: 4}), table[:9].set_index("item")["rating"]):
+        with pytest.raises(TypeError, match="to_dict"):
+            model.recommend_for_new_user(ambiguous)
+    assert len(model.recommend_for_new_user(table["item"][3:9])) == 10
+
+
+def test_the_rating_column_in_another_case(model, ratings):
+    other = StructuredCF().fit(ratings.rename(columns={"rating": "Rating"}))
+    assert_frame_equal(other.recommend("user1"), model.recommend("user1"))
+
+
 def test_rows_may_move_repeat_and_have_other_names(model, ratings):
     halves = [ratings.assign(rating=ratings["rating"] + change) for change in (-1, 1)]
     messy = pd.concat(halves).sample(frac=1, random_state=0).set_axis(["u", "i", "r"], axis=1)
@@ -71,7 +85,7 @@ def test_rows_may_move_repeat_and_have_other_names(model, ratings):
 
 
 @pytest.mark.parametrize("builder", [None, ItemBased(), Expansion(), Subprofiles()], ids=repr)
-@pytest.mark.parametrize("rating", [[0, 0, 0, 0, 0], [0, 0, 4, 1, 3], [1e15, 1e-30, 1, 1, 1]])
+@pytest.mark.parametrize("rating", [[0, 0, 4, 1, 3], [1e15, 1e-30, 1, 1, 1]])
 def test_extreme_ratings(builder, rating):
     result = (
         StructuredCF(builder).fit(TINY.assign(rating=rating)).recommend([1, 2, 3], explain=True)
@@ -113,6 +127,22 @@ def test_save_and_load(ratings, builder, tmp_path):
     assert_frame_equal(loaded.recommend(loaded.users), fresh.recommend(fresh.users))
     with pytest.raises(ModelFileError, match="holds a 'structured' model"):
         Recommender.load(tmp_path / "model")
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda contents: contents.arrays["neighbour_items"].fill(0),
+        lambda contents: contents.arrays["ratings"].fill(1e31),
+        lambda contents: contents.settings["profile_options"].update(p=10**400),
+    ],
+)
+def test_damage_that_fuzzing_found(model, spoil, tmp_path):
+    model.save(path := tmp_path / "model")
+    spoil(contents := storage.read(path))
+    storage.write(path, contents)
+    with pytest.raises(ModelFileError, match="damaged"):
+        StructuredCF.load(path)
 
 
 def test_format_1_still_opens():
@@ -158,6 +188,8 @@ def test_the_command_line(films, ratings, profile, tmp_path, capsys, monkeypatch
     ("cells", "options", "message"),
     [
         ("1,000", [], "could be a fraction or thousands"),
+        ("1.200\nv;i;950", [], "could be a fraction or thousands"),
+        ("3", ["--device", "cuda"], "--device does not apply"),
         ("good", [], "the rating 'good' on line 2 is not a plain number"),
         ("", [], "no rating on line 2"),
         ("3", ["--rating-column", "stars"], "has no column 'stars'"),

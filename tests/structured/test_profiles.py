@@ -79,7 +79,7 @@ def test_item_based_predicts_ratings(ratings):
     own = ratings[ratings["user"] == "user1"].set_index("item")["rating"]
     weights = similarities(model).loc[own.index]
     expected = (own @ weights / weights.sum()).fillna(0).sort_index()
-    np.testing.assert_allclose(scores(model.recommend("user1", **EVERYTHING)), expected, rtol=1e-5)
+    np.testing.assert_allclose(scores(model.recommend("user1", **EVERYTHING)), expected, atol=3e-5)
 
 
 @pytest.mark.parametrize("average", ["mean", "median"])
@@ -159,3 +159,25 @@ def test_explanations(model, ratings):
 def test_bad_settings(make):
     with pytest.raises((ValueError, TypeError), match=r"must be|needs"):
         make()
+
+
+def test_item_based_ties_are_exact(ratings):
+    model = StructuredCF(ItemBased(), neighbours=5).fit(ratings)
+    found = model.recommend(model.users)["score"]
+    assert found[found > 4.9999].unique().tolist() == [5]
+    with pytest.raises(ValueError, match="ratings that differ"):
+        model.fit(ratings, rating_column=None)
+
+
+def test_a_huge_rating_leaves_other_correlations_alone(ratings):
+    outlier = pd.DataFrame({"user": ["new"], "item": ["new"], "rating": [1e9]})
+    plain, other = (
+        similarities(StructuredCF(similarity="pearson").fit(table))
+        for table in (ratings, pd.concat([ratings, outlier]))
+    )
+    np.testing.assert_array_equal(plain, other.loc[plain.index, plain.columns])
+
+
+def test_a_profile_without_weights_scores_nothing(model):
+    profile = And(Item(model.items[0], 0), p=1)
+    assert not model.recommend_for_profile(profile)["score"].any()
