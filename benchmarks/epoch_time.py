@@ -10,10 +10,9 @@ from baselines import COMPILED, EAGER, check_agreement, compile_afresh
 from interactions import Interactions, add_data_option, load_interactions
 from models import (
     BOX_DIM,
-    FACTOR_DIM,
+    FACTORISATION,
     FusedLossModel,
     LookupModel,
-    VectorModel,
     box_embeddings_log_score,
     nce_over,
 )
@@ -33,10 +32,8 @@ from training import (
 
 import boxkernels as bk
 from boxkernels import reference
-from boxkernels.experiments.networks import LightGCN, MatrixFactorisation, NeuMF
 
 BATCH_SIZES = (64, 128, 256, 512, 1024)
-FACTORISATION = f"MF (d = {FACTOR_DIM})"
 
 
 @dataclass(frozen=True)
@@ -67,15 +64,7 @@ def methods(
     models: dict[str, ModelFactory], data: Interactions, batch_size: int
 ) -> dict[str, list[Training]]:
     """The table's columns, each with the ways to train of which the fastest counts."""
-    loops = {
-        FACTORISATION: pytorch_loops(partial(VectorModel, MatrixFactorisation), data, batch_size)
-    }
-    # These have parameters that every step changes, which SparseAdam cannot take.
-    for kind in (NeuMF, LightGCN):
-        loops[kind.__name__] = pytorch_loops(
-            partial(VectorModel, kind), data, batch_size, dense_only=True
-        )
-    loops |= {name: pytorch_loops(model, data, batch_size) for name, model in models.items()}
+    loops = {name: pytorch_loops(model, data, batch_size) for name, model in models.items()}
     return loops | {"boxkernels Trainer": [fused_trainer(data, batch_size)]}
 
 
@@ -144,6 +133,11 @@ def main() -> None:
         columns = methods(models, data, batch_size)
         if options.skip_baselines:
             columns = {name: column for name, column in columns.items() if is_ours(name)}
+        else:
+            # Imported here, so that the kernels can be timed with torch alone.
+            from vector_models import vector_loops
+
+            columns = vector_loops(data, batch_size) | columns
         results[batch_size] = time_epochs(columns, timer)
 
     print(f"The box methods agree in loss and gradient to {max(differences):.1e} (relative norm).")

@@ -11,10 +11,9 @@ from interactions import Interactions
 from torch import Tensor, nn
 
 import boxkernels as bk
-from boxkernels._recommending.item_sets import ItemSets
-from boxkernels.experiments.networks import DIM, Network, sampled_loss
 
-BOX_DIM, FACTOR_DIM = 64, DIM
+BOX_DIM, FACTOR_DIM = 64, 128
+FACTORISATION = f"MF (d = {FACTOR_DIM})"
 TEMPERATURES: dict[str, Any] = {"intersection_temp": 2.0, "volume_temp": 100.0}
 
 # From the boxes of users [B, 1, 2, D] and candidates [B, 1 + K, 2, D].
@@ -87,18 +86,3 @@ class FusedLossModel(BoxModel):
         return bk.nce_loss(
             *tables, users, candidates[:, 0], candidates[:, 1:], sparse=sparse, **TEMPERATURES
         )
-
-
-class VectorModel(Model):
-    """One of the paper's baselines, as the experiments train it."""
-
-    learning_rate = 0.01
-
-    def __init__(self, kind: type[Network], data: Interactions, sparse: bool) -> None:
-        super().__init__()
-        users, items = data.users.numpy(force=True), data.items.numpy(force=True)
-        pairs = ItemSets.from_pairs(users, items, (data.num_users, data.num_items))
-        self.network = kind(pairs, sparse=True) if sparse else kind(pairs)
-
-    def forward(self, users: Tensor, candidates: Tensor) -> Tensor:
-        return sampled_loss(self.network(users, candidates)).mean()

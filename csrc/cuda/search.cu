@@ -1,8 +1,8 @@
 // Top-k and rank. Compiled once for each BK_PRECISION.
 //
 // A warp takes one query through a part of the catalogue. For the bounds it has a lane per item, so
-// that a tile's dimension is one coalesced read; it then scores each survivor together, a lane per
-// dimension. Memory bounds a single query, and the parts are as many as fill the device.
+// that a tile's dimension is one coalesced read; it then scores the survivors a few at a time, a
+// team to each. Memory bounds a single query, and the parts are as many as fill the device.
 
 #include "core/bound.h"
 #include "core/findings.h"
@@ -17,6 +17,11 @@ namespace {
 
 static_assert(kBoundTile == kWarp);
 constexpr unsigned kWholeWarp = ~0u;
+
+template <class T>
+BK_DEVICE Hit<T> hit_of_lane(const Hit<T>& hit, int lane) {
+  return {__shfl_sync(kWholeWarp, hit.log_score, lane), __shfl_sync(kWholeWarp, hit.item, lane)};
+}
 
 // The bounds of the item at one position of a catalogue.
 template <class T>
@@ -61,10 +66,13 @@ struct PrepareItem {
 
 template <class T>
 struct Search {
+  // With four lanes, too few warps would fit to hide the latency of the bounds.
+  using V = Dims<T, sizeof(T) == 4 ? 2 : 1>;
+
   SearchProblem problem;  // its `query` and `leaves` are the host's; these are the device's:
   Table<int32_t, 64> words;
   Table<TableView, 8> leaves;
-  TemperatureTable<One<T>> temps;
+  TemperatureTable<V> temps;
   TableView items;
   int64_t parts;
   T* corners;     // [queries, D, 2]: the hard corners of the common factor; null if unbounded
@@ -72,7 +80,7 @@ struct Search {
   Findings<T>* findings;  // [queries, parts]
 
   BK_DEVICE Query query() const { return {words.data(), problem.query.size}; }
-  BK_DEVICE LookedUp<One<T>> pair(int64_t query, const Team& team) const {
+  BK_DEVICE LookedUp<V> pair(int64_t query, const Team& team) const {
     return {temps, items, leaves.data(), static_cast<int>(problem.catalogue.dims), team, query};
   }
 };
@@ -83,10 +91,14 @@ struct FindCorners {
 
   BK_DEVICE void operator()(int64_t query, const Team& team) const {
     const auto pair = search.pair(query, team);
-    pair.for_each_block([&](int dim) {
-      const auto box = [&](int leaf) { return pair.box(leaf, dim); };
-      store(search.corners + (query * pair.dims + dim) * 2,
-            hard_corners<One<T>>(search.query().common(), box));
+    pair.for_each_block([&](int first) {
+      const auto box = [&](int leaf) { return pair.box(leaf, first); };
+      const auto corners = hard_corners<typename Search<T>::V>(search.query().common(), box);
+      corners.lo.for_each([&](int i, T lo) {
+        if (first + i >= pair.dims) return;
+        store(search.corners + (query * pair.dims + first + i) * 2,
+              Corners<One<T>>{lo, corners.hi.part[i]});
+      });
     });
   }
 };
@@ -94,6 +106,7 @@ struct FindCorners {
 template <class T>
 struct ScanPart {
   static constexpr int kDimsPerCheck = 8;
+  static constexpr int kTeamLanes = 8;
   Search<T> search;
 
   // Only lane 0 keeps the findings.
@@ -106,7 +119,7 @@ struct ScanPart {
     auto found =
         Findings<T>::of(problem, query, search.heaps + slot * Findings<T>::capacity(problem));
     const Excluded excluded(problem.exclusions, query, catalogue.size());
-    auto pair = search.pair(query, warp);
+    auto pair = search.pair(query, Team(kTeamLanes));
     T limit = Limits<T>::kInfinity;
 
     // A target is scored first, as if it were a tile before the first.
@@ -120,13 +133,20 @@ struct ScanPart {
         if (survives) item = catalogue.item_at(position);
         survives = survives && item != found.target && !excluded(item);
       }
-      for (unsigned lanes = __ballot_sync(kWholeWarp, survives); lanes; lanes &= lanes - 1) {
-        pair.item = __shfl_sync(kWholeWarp, item, __ffs(lanes) - 1);
+      for (unsigned lanes = __ballot_sync(kWholeWarp, survives); lanes;) {
+        // Each team takes the next survivor. Any spare ones repeat the last.
+        unsigned mine = lanes;
+        for (int team = 0; team < warp.lane / kTeamLanes && mine & (mine - 1); ++team)
+          mine &= mine - 1;
+        pair.item = __shfl_sync(kWholeWarp, item, __ffs(mine) - 1);
         T log_score = 0;
         with_kind(search.query().kind(), [&](auto kind) {
           log_score = score<decltype(kind)::value>(pair, search.query(), true).value.part[0];
         });
-        if (warp.lane == 0) found.add({log_score, pair.item});
+        for (int lane = 0; lane < kWarp && lanes; lane += kTeamLanes, lanes &= lanes - 1) {
+          const Hit<T> hit = hit_of_lane<T>({log_score, pair.item}, lane);
+          if (warp.lane == 0) found.add(hit);
+        }
         limit = loss_limit<T>(__shfl_sync(kWholeWarp, found.threshold, 0), problem.headroom);
       }
     }
@@ -175,8 +195,7 @@ struct MergeParts {
       };
       unsigned lanes = __ballot_sync(kWholeWarp, matters() && i < offered);
       for (; lanes; lanes &= lanes - 1) {
-        const Hit<T> next{__shfl_sync(kWholeWarp, hit.log_score, __ffs(lanes) - 1),
-                          __shfl_sync(kWholeWarp, hit.item, __ffs(lanes) - 1)};
+        const Hit<T> next = hit_of_lane(hit, __ffs(lanes) - 1);
         if (warp.lane == 0) found.add(next);
       }
     }
@@ -199,11 +218,12 @@ void run_prepare(Stream& stream, const Catalogue& catalogue) {
 
 template <class T>
 void run_search(Stream& stream, const SearchProblem& problem) {
+  using V = typename Search<T>::V;
   const Catalogue& catalogue = problem.catalogue;
   const int dims = static_cast<int>(catalogue.dims);
   std::vector<TableView> leaves;
   for (int i = 0; i < problem.leaf_count; ++i)
-    leaves.push_back(TableView::of<One<T>>(problem.leaves[i], dims));
+    leaves.push_back(TableView::of<V>(problem.leaves[i], dims));
 
   // A part must be long beside its own list, or its threshold would never rise.
   const int64_t capacity = Findings<T>::capacity(problem);
@@ -217,7 +237,7 @@ void run_search(Stream& stream, const SearchProblem& problem) {
                          {stream, problem.query.words, problem.query.size},
                          {stream, leaves.data(), problem.leaf_count},
                          {stream, catalogue.temperatures, dims},
-                         TableView::of<One<T>>(catalogue.items, dims),
+                         TableView::of<V>(catalogue.items, dims),
                          parts,
                          bounded ? allocate<T>(stream, problem.queries * dims * 2) : nullptr,
                          allocate<Hit<T>>(stream, scans * capacity),
