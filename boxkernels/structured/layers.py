@@ -68,12 +68,14 @@ def score(layers: Sequence[Layer], similarities: csr_array) -> NDArray[np.float3
         ).numpy()
 
     tallest = max(max(layer.weights.shape) for layer in layers)
-    blocks = []
-    for values in _column_blocks(leaves, max(_BLOCK_CELLS // tallest, 64)):
+    width = max(_BLOCK_CELLS // tallest, 64)
+    # Made first: results kept between the blocks would stop the allocator from reusing them.
+    scores = torch.empty(layers[-1].weights.shape[0], leaves.shape[1], dtype=torch.float32)
+    for block, values in zip(scores.split(width, 1), _column_blocks(leaves, width), strict=True):
         for layer in layers:
             values = layer.apply(values)
-        blocks.append(values)
-    return torch.cat(blocks, 1).numpy()
+        block.copy_(values)
+    return scores.numpy()
 
 
 def as_clause(layers: Sequence[Layer], row: int, ids: Sequence[Id], weight: float = 1.0) -> Clause:
