@@ -3,9 +3,9 @@
 #pragma once
 
 #include <cstdint>
-#include <stdexcept>
 #include <exception>
 #include <mutex>
+#include <stdexcept>
 
 namespace boxkernels {
 
