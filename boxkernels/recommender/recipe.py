@@ -56,11 +56,11 @@ class Pairs(NamedTuple):
     weights: Tensor
 
     @classmethod
-    def of(cls, users: ItemSets, attributes: ItemSets, epochs: int, tag_weight: float) -> "Pairs":
+    def of(cls, users: ItemSets, attributes: ItemSets, epochs: int) -> "Pairs":
         repeats = min(max(round(TAG_PASSES / epochs), 1), MAX_TAG_REPEATS)
         queries = np.concatenate([users.rows(), *[attributes.rows() + len(users)] * repeats])
         items = np.concatenate([users.items, *[attributes.items] * repeats])
-        weights = np.full(len(items), tag_weight, np.float32)
+        weights = np.ones(len(items), np.float32)  # Each phase sets the tags' own.
         weights[: len(users.items)] = _interaction_weights(users)
         return cls._make(map(torch.from_numpy, (queries, items, weights)))
 

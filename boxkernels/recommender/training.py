@@ -1,5 +1,6 @@
 """Fit boxes to the items of users and attributes."""
 
+import functools
 import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -100,7 +101,7 @@ def train(
     progress: bool = False,
 ) -> tuple[Boxes, list[Epoch]]:
     epochs, softness = settings.epochs_for(len(users.items)), temperatures(settings.dim)
-    pairs = Pairs.of(users, attributes, epochs, settings.attribute_weight).to(device)
+    pairs = Pairs.of(users, attributes, epochs).to(device)
     batch_size = settings.batch_size_for(len(pairs.queries))
     plan = phases(epochs, math.ceil(len(pairs.queries) / batch_size))
     generator = torch.Generator().manual_seed(settings.seed)
@@ -111,6 +112,7 @@ def train(
         for rows in (len(users) + len(attributes), users.num_items)
     ]
 
+    @functools.cache
     def identity() -> str:
         held_out = (
             ()

@@ -17,6 +17,7 @@ from boxkernels.structured import clustering, layers
 from boxkernels.structured.clauses import And, Or
 from boxkernels.structured.connectives import check_p
 from boxkernels.structured.layers import Layer
+from boxkernels.structured.similarity import with_values
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,9 +71,7 @@ class ItemBased(Builder):
         return [Layer(Or, 1, ratings)]
 
     def scores(self, ratings: csr_array, known: Knowledge) -> NDArray[np.float32]:
-        rated = csr_array(
-            (np.ones_like(ratings.data), ratings.indices, ratings.indptr), ratings.shape
-        )
+        rated = with_values(ratings, np.ones_like(ratings.data))
         weighted, plain = (Builder.scores(self, matrix, known) for matrix in (ratings, rated))
         top = ratings.max(axis=1).toarray().reshape(-1, 1).clip(min=1e-30)
         mean = (ratings.sum(axis=1) / rated.sum(axis=1)).astype(np.float32)[:, None]

@@ -59,7 +59,7 @@ def nearest_neighbours(ratings: csr_array, similarity: Similarity, count: int) -
 def _cosine(ratings: csr_array) -> _Measure:
     """Of the raw rating columns."""
     norms = np.sqrt(np.bincount(ratings.indices, ratings.data**2))
-    units = _with_values(ratings, ratings.data / norms[ratings.indices].clip(min=1e-300))
+    units = with_values(ratings, ratings.data / norms[ratings.indices].clip(min=1e-300))
     by_item = units.T.tocsr()
 
     def measure(items: slice) -> tuple[csr_array, NDArray[np.int64]]:
@@ -74,7 +74,7 @@ def _pearson(ratings: csr_array) -> _Measure:
     # With no zeros, all six products have the same entries in the same order.
     tops = ratings.max(axis=0).toarray().ravel()
     shifted = ratings.data + np.where(tops > 0, tops, 1)[ratings.indices]
-    powers = [_with_values(ratings, shifted**power) for power in range(3)]
+    powers = [with_values(ratings, shifted**power) for power in range(3)]
     by_item = [matrix.T.tocsr() for matrix in powers]
 
     def measure(items: slice) -> tuple[csr_array, NDArray[np.int64]]:
@@ -92,5 +92,5 @@ def _pearson(ratings: csr_array) -> _Measure:
     return measure
 
 
-def _with_values(matrix: csr_array, values: NDArray[np.float64]) -> csr_array:
+def with_values(matrix: csr_array, values: NDArray[np.floating]) -> csr_array:
     return csr_array((values, matrix.indices, matrix.indptr), matrix.shape)
