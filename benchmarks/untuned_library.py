@@ -138,7 +138,7 @@ def command_tasks(folder: Path) -> Iterator[Task]:
             capture_output=True,
         )
 
-    command = partial(python, "import sys, boxkernels_cli; sys.exit(boxkernels_cli.main())")
+    command = partial(python, "import sys, boxkernels.cli; sys.exit(boxkernels.cli.main())")
     imports = python("import torch, pandas")
     yield "boxkernels --help", command("--help"), None
     yield "boxkernels recommend", command("recommend", "boxes", "-u", "user1", "-w", WHERE), imports

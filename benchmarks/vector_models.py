@@ -7,7 +7,6 @@ from models import FACTORISATION, Model
 from torch import Tensor
 from training import Training, pytorch_loops
 
-from boxkernels._recommending.item_sets import ItemSets
 from boxkernels.experiments.networks import (
     LightGCN,
     MatrixFactorisation,
@@ -15,6 +14,7 @@ from boxkernels.experiments.networks import (
     NeuMF,
     sampled_loss,
 )
+from boxkernels.recommender.base.item_sets import ItemSets
 
 
 class VectorModel(Model):

@@ -1,3 +1,3 @@
-from boxkernels_cli import main
+from boxkernels.cli import main
 
 raise SystemExit(main())

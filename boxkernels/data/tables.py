@@ -11,7 +11,7 @@ from typing import NamedTuple, TextIO
 
 import pandas as pd
 
-from boxkernels._recommending.ids import abridge
+from boxkernels.recommender.base.ids import abridge
 
 MAX_LINES_ABOVE_HEADER = 50
 

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from boxkernels._recommending.item_sets import ItemSets
 from boxkernels.experiments.networks import LightGCN, Network, NeuMF, sampled_loss
 from boxkernels.experiments.scorers import Options, Run, Scorer
+from boxkernels.recommender.base.item_sets import ItemSets
 
 # EASE inverts a dense matrix of items × items.
 MAX_EASE_ITEMS = 30_000

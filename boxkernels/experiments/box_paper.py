@@ -14,8 +14,6 @@ from tqdm.auto import tqdm
 
 from boxkernels._arguments import check_choice, check_count, usable_device
 from boxkernels._extras import import_extra
-from boxkernels._recommending.fingerprint import fingerprint
-from boxkernels._recommending.storage import FilePath
 from boxkernels.experiments.box_report import write_report
 from boxkernels.experiments.compositions import FILTER, GEOMETRIC, PRODUCT, Composer
 from boxkernels.experiments.ledger import Ledger
@@ -33,6 +31,8 @@ from boxkernels.experiments.splits import (
     Split,
     make_split,
 )
+from boxkernels.recommender.base.fingerprint import fingerprint
+from boxkernels.recommender.base.storage import FilePath
 
 _SPECTRUM_MODELS = ("boxes", "boxes-paper", "mf", "neumf")
 _COMPOUNDING_CUTOFF = 50

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from boxkernels._recommending.storage import FilePath, replace_file
+from boxkernels.recommender.base.storage import FilePath, replace_file
 
 
 class Ledger:

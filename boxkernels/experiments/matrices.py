@@ -7,8 +7,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from boxkernels._recommending.item_sets import ItemSets
-from boxkernels._recommending.tables import read_relations
+from boxkernels.recommender.base.item_sets import ItemSets
+from boxkernels.recommender.base.tables import read_relations
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from boxkernels._recommending.item_sets import ItemSets, sparse_tensor
+from boxkernels.recommender.base.item_sets import ItemSets, sparse_tensor
 
 DIM = 128  # As many numbers as a box of 64 dimensions.
 

@@ -10,11 +10,11 @@ from tqdm.auto import tqdm
 
 from boxkernels._arguments import check_count
 from boxkernels._extras import import_extra
-from boxkernels._recommending.fingerprint import fingerprint
-from boxkernels._recommending.storage import FilePath
 from boxkernels.experiments.ledger import Ledger
 from boxkernels.experiments.presentation import bar_chart, markdown, write_sections
 from boxkernels.experiments.retrieval_metrics import retrieval_metrics
+from boxkernels.recommender.base.fingerprint import fingerprint
+from boxkernels.recommender.base.storage import FilePath
 from boxkernels.structured import Expansion, ItemBased, StructuredCF, Subprofiles
 from boxkernels.structured.builders import Builder
 

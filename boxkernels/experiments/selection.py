@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 
 from boxkernels._extras import import_extra
-from boxkernels._recommending.item_sets import ItemSets
 from boxkernels.experiments.matrices import Matrices
 from boxkernels.experiments.models import Model, Range, Space
 from boxkernels.experiments.scorers import Options, Run, Scorer
 from boxkernels.experiments.splits import SIMPLE, Protocol, Queries, Split, make_split
+from boxkernels.recommender.base.item_sets import ItemSets
 
 NEGATIVES = 100
 MAX_SAMPLED_QUERIES = 4_000

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxkernels._arguments import check_amount, check_choice, check_count
-from boxkernels._recommending.ids import Positions
-from boxkernels._recommending.item_sets import ItemSets
 from boxkernels.experiments.matrices import Matrices
+from boxkernels.recommender.base.ids import Positions
+from boxkernels.recommender.base.item_sets import ItemSets
 
 QUERY_KINDS = SIMPLE, INTERSECTION, DIFFERENCE = "u∧a", "u∧a1∧a2", "u∧a1∧¬a2"
 # Which of a target's pairs are put back into training, from the weakest test to the real one.

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 import boxkernels as bk
-from boxkernels._recommending.exclusions import Exclusions
-from boxkernels._recommending.ids import Positions
-from boxkernels._recommending.item_sets import ItemSets, sparse_tensor
-from boxkernels._recommending.ranking import Ranking
+from boxkernels.recommender.base.exclusions import Exclusions
+from boxkernels.recommender.base.ids import Positions
+from boxkernels.recommender.base.item_sets import ItemSets, sparse_tensor
+from boxkernels.recommender.base.ranking import Ranking
 
 
 class Temperatures(TypedDict):

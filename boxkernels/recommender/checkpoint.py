@@ -5,8 +5,8 @@ import warnings
 from collections.abc import Callable
 from pathlib import Path
 
-from boxkernels._recommending import storage
-from boxkernels._recommending.storage import Contents, FilePath, ModelFileError
+from boxkernels.recommender.base import storage
+from boxkernels.recommender.base.storage import Contents, FilePath, ModelFileError
 from boxkernels.recommender.workers import Alone
 
 SECONDS_BETWEEN_SAVES = 30.0

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from boxkernels._recommending.ids import Positions
-from boxkernels._recommending.relation import Relation
+from boxkernels.recommender.base.ids import Positions
+from boxkernels.recommender.base.relation import Relation
 from boxkernels.recommender.where import Where, parse
 
 

@@ -11,16 +11,16 @@ from torch import Tensor
 from typing_extensions import Self
 
 from boxkernels._arguments import check_amount, check_count, usable_device
-from boxkernels._recommending.columns import IdColumn
-from boxkernels._recommending.exclusions import Exclusions
-from boxkernels._recommending.ids import Ids, OneOrMany, Positions
-from boxkernels._recommending.item_sets import ItemSets
-from boxkernels._recommending.model import Fitted, Model
-from boxkernels._recommending.ranking import Ranking
-from boxkernels._recommending.relation import Relation
-from boxkernels._recommending.storage import Contents, FilePath
-from boxkernels._recommending.tables import read_relations
 from boxkernels.query import Box
+from boxkernels.recommender.base.columns import IdColumn
+from boxkernels.recommender.base.exclusions import Exclusions
+from boxkernels.recommender.base.ids import Ids, OneOrMany, Positions
+from boxkernels.recommender.base.item_sets import ItemSets
+from boxkernels.recommender.base.model import Fitted, Model
+from boxkernels.recommender.base.ranking import Ranking
+from boxkernels.recommender.base.relation import Relation
+from boxkernels.recommender.base.storage import Contents, FilePath
+from boxkernels.recommender.base.tables import read_relations
 from boxkernels.recommender.boxes import Boxes, Temperatures
 from boxkernels.recommender.constraint import Constraint
 from boxkernels.recommender.new_user import fit_new_user

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 import boxkernels as bk
-from boxkernels._recommending.ids import Positions
+from boxkernels.recommender.base.ids import Positions
 from boxkernels.recommender.boxes import Boxes
 from boxkernels.recommender.settings import Settings
 

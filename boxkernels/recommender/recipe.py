@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from boxkernels._recommending.item_sets import ItemSets
+from boxkernels.recommender.base.item_sets import ItemSets
 from boxkernels.recommender.boxes import Temperatures
 
 # Tags met much more often than this in a fit are memorised, and missing ones no longer inferred.

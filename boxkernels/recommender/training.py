@@ -10,10 +10,10 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 import boxkernels as bk
-from boxkernels._recommending.fingerprint import fingerprint
-from boxkernels._recommending.item_sets import ItemSets
-from boxkernels._recommending.storage import Contents, FilePath
 from boxkernels.nn import place_at_random
+from boxkernels.recommender.base.fingerprint import fingerprint
+from boxkernels.recommender.base.item_sets import ItemSets
+from boxkernels.recommender.base.storage import Contents, FilePath
 from boxkernels.recommender.boxes import Boxes
 from boxkernels.recommender.checkpoint import Checkpoint
 from boxkernels.recommender.recipe import Pairs, phases, temperatures

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from boxkernels._recommending.columns import IdColumn
-from boxkernels._recommending.ids import Ids, Positions
-from boxkernels._recommending.item_sets import ItemSets
-from boxkernels._recommending.relation import Relation
+from boxkernels.recommender.base.columns import IdColumn
+from boxkernels.recommender.base.ids import Ids, Positions
+from boxkernels.recommender.base.item_sets import ItemSets
+from boxkernels.recommender.base.relation import Relation
 from boxkernels.recommender.boxes import Boxes
 
 MAX_PAIRS = 5_000  # Enough to see a trend, and quicker than an epoch.

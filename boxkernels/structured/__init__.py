@@ -1,8 +1,8 @@
 """Structured collaborative filtering (Bellogín, Wang and Castells, 2011): a user's profile is an
 extended Boolean query over item similarities."""
 
-from boxkernels._recommending.ids import UnknownIdError
-from boxkernels._recommending.storage import ModelFileError
+from boxkernels.recommender.base.ids import UnknownIdError
+from boxkernels.recommender.base.storage import ModelFileError
 from boxkernels.structured.builders import Expansion, Flat, ItemBased, Subprofiles
 from boxkernels.structured.clauses import And, Clause, Item, Not, Or
 from boxkernels.structured.connectives import p_and, p_not, p_or

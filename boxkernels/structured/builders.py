@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from boxkernels._arguments import check_choice, check_count
-from boxkernels._recommending.ids import Positions
-from boxkernels._recommending.item_sets import ItemSets
+from boxkernels.recommender.base.ids import Positions
+from boxkernels.recommender.base.item_sets import ItemSets
 from boxkernels.structured import clustering, layers
 from boxkernels.structured.clauses import And, Or
 from boxkernels.structured.connectives import check_p

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from boxkernels._arguments import check_amount
-from boxkernels._recommending.ids import Id, as_id
+from boxkernels.recommender.base.ids import Id, as_id
 from boxkernels.structured.connectives import check_p, p_and, p_not, p_or
 
 # From an item, its similarity to each candidate.

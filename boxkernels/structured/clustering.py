@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from boxkernels._extras import import_extra
-from boxkernels._recommending.ids import Positions
+from boxkernels.recommender.base.ids import Positions
 
 # Above this share of nonzero features, clustering is quicker on a dense array.
 _DENSE_SHARE = 0.1

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from torch import Tensor
 
-from boxkernels._recommending.ids import Id
-from boxkernels._recommending.item_sets import sparse_tensor
+from boxkernels.recommender.base.ids import Id
+from boxkernels.recommender.base.item_sets import sparse_tensor
 from boxkernels.structured.clauses import Clause, Connective, Item, Or
 
 # Beyond this, a power could underflow before its root is taken.

@@ -12,15 +12,15 @@ from scipy.sparse import csr_array
 from typing_extensions import Self
 
 from boxkernels._arguments import check_choice, check_count
-from boxkernels._recommending.columns import IdColumn
-from boxkernels._recommending.exclusions import Exclusions
-from boxkernels._recommending.ids import Id, Ids, OneOrMany, Positions
-from boxkernels._recommending.item_sets import ItemSets
-from boxkernels._recommending.model import Fitted, Model
-from boxkernels._recommending.ranking import Ranking
-from boxkernels._recommending.relation import Relation
-from boxkernels._recommending.storage import Contents
-from boxkernels._recommending.tables import read_relations
+from boxkernels.recommender.base.columns import IdColumn
+from boxkernels.recommender.base.exclusions import Exclusions
+from boxkernels.recommender.base.ids import Id, Ids, OneOrMany, Positions
+from boxkernels.recommender.base.item_sets import ItemSets
+from boxkernels.recommender.base.model import Fitted, Model
+from boxkernels.recommender.base.ranking import Ranking
+from boxkernels.recommender.base.relation import Relation
+from boxkernels.recommender.base.storage import Contents
+from boxkernels.recommender.base.tables import read_relations
 from boxkernels.structured.builders import BUILDERS, Builder, Expansion, Flat, ItemBased, Knowledge
 from boxkernels.structured.clauses import Clause, Connective, Leaves, Or
 from boxkernels.structured.layers import as_clause

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from boxkernels._recommending.ids import Positions, abridge
-from boxkernels._recommending.item_sets import ItemSets
+from boxkernels.recommender.base.ids import Positions, abridge
+from boxkernels.recommender.base.item_sets import ItemSets
 
 # Their products then stay well within float32.
 LARGEST_RATING = 1e15

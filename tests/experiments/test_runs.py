@@ -6,7 +6,7 @@ import torch
 from pandas.testing import assert_frame_equal
 
 from boxkernels import data
-from boxkernels._recommending.item_sets import ItemSets
+from boxkernels.cli import main
 from boxkernels.experiments import (
     QUICK,
     box_paper,
@@ -20,8 +20,8 @@ from boxkernels.experiments.poster import fold
 from boxkernels.experiments.retrieval_metrics import retrieval_metrics
 from boxkernels.experiments.scorers import Run
 from boxkernels.experiments.selection import Trial, Validation, run_trial, search
+from boxkernels.recommender.base.item_sets import ItemSets
 from boxkernels.structured import StructuredCF
-from boxkernels_cli import main
 
 FOLDER = os.environ.get("BOXKERNELS_DATA")
 NEEDS_DATA = pytest.mark.skipif(not FOLDER, reason="BOXKERNELS_DATA names no data folder")

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from boxkernels import data
-from boxkernels._recommending.item_sets import ItemSets
 from boxkernels.experiments import LASTFM, MOVIELENS_1M, Matrices, Protocol, make_split
 from boxkernels.experiments.selection import Validation
 from boxkernels.experiments.splits import DIFFERENCE, INTERSECTION, SIMPLE
+from boxkernels.recommender.base.item_sets import ItemSets
 
 FOLDER = os.environ.get("BOXKERNELS_DATA")
 

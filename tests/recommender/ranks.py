@@ -10,8 +10,8 @@ import torch
 from torch import distributed
 
 import boxkernels as bk
+from boxkernels.cli import main
 from boxkernels.recommender import checkpoint, workers
-from boxkernels_cli import main
 
 
 class Model(torch.nn.Module):

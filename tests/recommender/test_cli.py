@@ -7,9 +7,9 @@ import sys
 import pandas as pd
 import pytest
 
+from boxkernels.cli import main
+from boxkernels.cli.arguments import TRAINING_OPTIONS
 from boxkernels.recommender import Recommender
-from boxkernels_cli import main
-from boxkernels_cli.arguments import TRAINING_OPTIONS
 
 QUICK = ("--dim", "4", "--epochs", "2", "--quiet")
 
@@ -134,7 +134,7 @@ def test_help_states_the_real_defaults():
 
 
 def test_help_imports_no_heavy_library():
-    program = "from boxkernels_cli import main; main()"
+    program = "from boxkernels.cli import main; main()"
     command = [sys.executable, "-X", "importtime", "-c", program, "--help"]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from boxkernels.cli import main
 from boxkernels.data import _files
 from boxkernels.recommender import Recommender
-from boxkernels_cli import main
 
 DOCS = Path(__file__).parents[2] / "docs"
 FOLDER = os.environ.get("BOXKERNELS_DATA")

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 import torch
 
+from boxkernels.cli import main
 from boxkernels.recommender import ModelFileError, Recommender, checkpoint, training
-from boxkernels_cli import main
 
 RANKS = Path(__file__).parent / "ranks.py"
 TORCHRUN = [

@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 import safetensors.numpy
 
-from boxkernels._recommending import storage
 from boxkernels.recommender import ModelFileError, Recommender
+from boxkernels.recommender.base import storage
 
 FIXTURES = Path(__file__).parent / "fixtures"
 

@@ -6,10 +6,10 @@ import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 
-from boxkernels._recommending import storage
+from boxkernels.cli import main
 from boxkernels.recommender import Recommender
+from boxkernels.recommender.base import storage
 from boxkernels.structured import Expansion, ItemBased, ModelFileError, StructuredCF, Subprofiles
-from boxkernels_cli import main
 
 TINY = pd.DataFrame(
     {"user": [1, 1, 2, 2, 3], "item": ["a", "b", "a", "c", "b"], "rating": [3, 4, 4, 1, 3]}

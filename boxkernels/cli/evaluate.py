@@ -9,9 +9,9 @@ from pathlib import Path
 import pandas as pd
 
 from boxkernels import data, experiments
+from boxkernels.cli.arguments import PUBLIC_DATA, given, refuse
+from boxkernels.cli.tables import match_id_types, read_table
 from boxkernels.experiments.poster import FOLDS
-from boxkernels_cli.arguments import PUBLIC_DATA, given, refuse
-from boxkernels_cli.tables import match_id_types, read_table
 
 _PLAN_OPTIONS = "models", "seeds", "trials", "space"
 _PROTOCOL_OPTIONS = "draws", "pool", "alpha", "epsilon"

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from boxkernels._recommending.exclusions import Exclusions
-from boxkernels._recommending.ids import Ids, Positions
+from boxkernels.recommender.base.exclusions import Exclusions
+from boxkernels.recommender.base.ids import Ids, Positions
 
 
 @dataclass(frozen=True, eq=False)

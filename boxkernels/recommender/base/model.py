@@ -9,12 +9,12 @@ import pandas as pd
 from typing_extensions import Self
 
 from boxkernels._arguments import check_count
-from boxkernels._recommending import storage
-from boxkernels._recommending.exclusions import Exclusions
-from boxkernels._recommending.ids import Ids, OneOrMany, Positions
-from boxkernels._recommending.item_sets import ItemSets
-from boxkernels._recommending.relation import Relation
-from boxkernels._recommending.storage import Contents, FilePath, ModelFileError
+from boxkernels.recommender.base import storage
+from boxkernels.recommender.base.exclusions import Exclusions
+from boxkernels.recommender.base.ids import Ids, OneOrMany, Positions
+from boxkernels.recommender.base.item_sets import ItemSets
+from boxkernels.recommender.base.relation import Relation
+from boxkernels.recommender.base.storage import Contents, FilePath, ModelFileError
 
 Learned = TypeVar("Learned")
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from boxkernels._recommending.ids import Id, Ids, Positions, abridge, as_id
+from boxkernels.recommender.base.ids import Id, Ids, Positions, abridge, as_id
 
 
 @dataclass(frozen=True)

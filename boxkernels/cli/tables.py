@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from boxkernels._recommending.columns import IdColumn
 from boxkernels.data import read_columns
+from boxkernels.recommender.base.columns import IdColumn
 
 
 def read_table(

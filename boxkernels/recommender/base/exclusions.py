@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from boxkernels._recommending.ids import Ids, OneOrMany
-from boxkernels._recommending.item_sets import ItemSets
+from boxkernels.recommender.base.ids import Ids, OneOrMany
+from boxkernels.recommender.base.item_sets import ItemSets
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from boxkernels._recommending.ids import Positions
+from boxkernels.recommender.base.ids import Positions
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array

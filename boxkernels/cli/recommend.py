@@ -5,10 +5,10 @@ from typing import Any
 
 import pandas as pd
 
-from boxkernels._recommending import storage
-from boxkernels._recommending.ids import Id, Ids
-from boxkernels_cli.arguments import given, refuse
-from boxkernels_cli.output import print_frame
+from boxkernels.cli.arguments import given, refuse
+from boxkernels.cli.output import print_frame
+from boxkernels.recommender.base import storage
+from boxkernels.recommender.base.ids import Id, Ids
 
 _QUERY_OPTIONS = "where", "strict"
 

@@ -3,10 +3,10 @@
 import sys
 from argparse import Namespace
 
-from boxkernels._recommending.storage import destination
+from boxkernels.cli.output import describe, print_frame
 from boxkernels.data import generate_films
 from boxkernels.recommender import Recommender
-from boxkernels_cli.output import describe, print_frame
+from boxkernels.recommender.base.storage import destination
 
 _DEMO_USER = "user11"  # Favours comedy and science fiction.
 _DEMO_QUERIES = ("comedy and not romance", '"science fiction" and (horror or action)')

@@ -14,8 +14,8 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from boxkernels._recommending.ids import Ids
-from boxkernels._recommending.item_sets import ItemSets
+from boxkernels.recommender.base.ids import Ids
+from boxkernels.recommender.base.item_sets import ItemSets
 
 FORMAT = 1
 FilePath = str | os.PathLike[str]

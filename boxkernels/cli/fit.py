@@ -11,12 +11,12 @@ from typing import Any
 import pandas as pd
 from torch import distributed
 
-from boxkernels._recommending.storage import destination
+from boxkernels.cli.arguments import STRUCTURED_OPTIONS, TRAINING_OPTIONS, given, refuse
+from boxkernels.cli.output import describe
+from boxkernels.cli.tables import match_id_types, read_table
 from boxkernels.recommender import Recommender
+from boxkernels.recommender.base.storage import destination
 from boxkernels.recommender.checkpoint import path_for_rank
-from boxkernels_cli.arguments import STRUCTURED_OPTIONS, TRAINING_OPTIONS, given, refuse
-from boxkernels_cli.output import describe
-from boxkernels_cli.tables import match_id_types, read_table
 
 
 def run(options: Namespace) -> None:

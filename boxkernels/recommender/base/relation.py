@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from boxkernels._recommending.columns import IdColumn
-from boxkernels._recommending.ids import Ids
-from boxkernels._recommending.item_sets import ItemSets
-from boxkernels._recommending.storage import Contents
+from boxkernels.recommender.base.columns import IdColumn
+from boxkernels.recommender.base.ids import Ids
+from boxkernels.recommender.base.item_sets import ItemSets
+from boxkernels.recommender.base.storage import Contents
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,9 +2,9 @@
 
 import pandas as pd
 
-from boxkernels._recommending.columns import IdColumn
-from boxkernels._recommending.ids import Ids
-from boxkernels._recommending.relation import Relation
+from boxkernels.recommender.base.columns import IdColumn
+from boxkernels.recommender.base.ids import Ids
+from boxkernels.recommender.base.relation import Relation
 
 
 def read_relations(

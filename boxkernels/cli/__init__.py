@@ -1,5 +1,4 @@
-"""The `boxkernels` command. It is a package of its own because importing `boxkernels` imports
-torch, which `--help` should not wait for."""
+"""The `boxkernels` command. Each command is imported as it runs, so `--help` skips torch."""
 
 import importlib
 import os
@@ -7,7 +6,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from boxkernels_cli.arguments import build_parser
+from boxkernels.cli.arguments import build_parser
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # As a shell reports the signals.
 
@@ -15,7 +14,7 @@ _INTERRUPTED, _PIPE_CLOSED = 130, 141  # As a shell reports the signals.
 def main(argv: Sequence[str] | None = None) -> int:
     options = build_parser().parse_args(argv)
     try:
-        command = importlib.import_module(f"boxkernels_cli.{options.command}")
+        command = importlib.import_module(f"boxkernels.cli.{options.command}")
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: _report("warning", message)
             command.run(options)
