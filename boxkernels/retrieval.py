@@ -12,6 +12,7 @@ from boxkernels._arguments import (
     DEFAULT_VOLUME_TEMP,
     Temperature,
     batch_shape,
+    broadcasts_to,
     check_alike,
     check_boxes,
     check_count,
@@ -39,6 +40,7 @@ def topk(
     k: int,
     *,
     exclude: Exclude = None,
+    bias: Tensor | None = None,
     intersection_temp: Temperature | None = None,
     volume_temp: Temperature | None = None,
     gumbel_shift: bool | None = None,
@@ -55,6 +57,8 @@ def topk(
         exclude: Items never to return. One or a list of: a boolean mask `[M]` or `[..., M]`;
             indices `[E]` or `[..., E]`, padded with -1; a sparse matrix `[Q, M]` over the flattened
             queries, whose stored entries are excluded.
+        bias: A term `[M]` or `[..., M]` added to each item's log score, such as a log prior. The
+            results are then those of `log_score(...) + bias`.
         intersection_temp, volume_temp, gumbel_shift: As in `score`, with the same defaults. A
             `Catalogue` has its own.
 
@@ -67,7 +71,7 @@ def topk(
     boxes = search.catalogue.items
     log_scores = boxes.new_empty((*search.batch, k), dtype=search.dtype)
     indices = torch.empty_like(log_scores, dtype=torch.int64)
-    search.run(exclude, None, log_scores, indices.view(math.prod(search.batch), k))
+    search.run(exclude, bias, None, log_scores, indices.view(math.prod(search.batch), k))
     return TopK(log_scores, indices)
 
 
@@ -77,6 +81,7 @@ def rank(
     targets: Tensor,
     *,
     exclude: Exclude = None,
+    bias: Tensor | None = None,
     intersection_temp: Temperature | None = None,
     volume_temp: Temperature | None = None,
     gumbel_shift: bool | None = None,
@@ -92,7 +97,9 @@ def rank(
     check_index_range("targets", targets, len(catalogue.items))
     search = _Search(query, catalogue, targets.shape)
     ranks = targets.new_empty(search.batch, dtype=torch.int64)
-    search.run(exclude, targets.long().expand(search.batch).contiguous(), None, ranks.view(-1))
+    search.run(
+        exclude, bias, targets.long().expand(search.batch).contiguous(), None, ranks.view(-1)
+    )
     return ranks
 
 
@@ -132,10 +139,16 @@ class _Search:
         self.catalogue = catalogue
 
     def run(
-        self, exclude: Exclude, targets: Tensor | None, log_scores: Tensor | None, results: Tensor
+        self,
+        exclude: Exclude,
+        bias: Tensor | None,
+        targets: Tensor | None,
+        log_scores: Tensor | None,
+        results: Tensor,
     ) -> None:
         items = self.catalogue.items
         exclusions = read_exclusions(exclude, self.batch, items)
+        rows = None if bias is None else self._bias_rows(bias)
         if results.numel() == 0:
             return
         box = items.shape[1:]
@@ -149,7 +162,27 @@ class _Search:
             self.program.words,
             self.dtype == torch.float64,
             *exclusions,
+            rows,
             targets,
             log_scores,
             results,
         )
+
+    def _bias_rows(self, bias: Tensor) -> Tensor:
+        """`[queries, M]`, with contiguous rows, which take no memory if they are all the same."""
+        items = self.catalogue.items
+        if (
+            not isinstance(bias, Tensor)
+            or not bias.is_floating_point()
+            or bias.layout != torch.strided
+        ):
+            raise TypeError("bias must be a dense tensor of floating-point numbers")
+        if bias.device != items.device:
+            raise ValueError(f"bias is on {bias.device} but the items are on {items.device}")
+        if bias.shape[-1:] != items.shape[:1] or not broadcasts_to(bias.shape[:-1], self.batch):
+            raise ValueError(
+                f"bias {list(bias.shape)} must be [{len(items)}] or [..., {len(items)}], with "
+                f"leading dimensions that broadcast to the queries' {list(self.batch)}"
+            )
+        rows = bias.detach().to(self.dtype).resolve_neg().contiguous()
+        return rows.expand(*self.batch, -1).reshape(math.prod(self.batch), len(items))

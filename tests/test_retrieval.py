@@ -68,19 +68,22 @@ def assert_is_a_sort(found, scores, excluded, k):
         )
 
 
-def assert_search_is_exact(query, items, ks, **options):
+def assert_search_is_exact(query, items, ks, bias=None, **options):
     scores, catalogue = all_scores(query, items, **options), bk.Catalogue(items, **options)
+    if bias is not None:
+        scores = scores + bias.to(scores.dtype)
     excluded = (torch.rand(scores.shape) < 0.2).to(items.device)
+    steering = {"exclude": excluded, "bias": bias}
     for k in ks:
-        assert_is_a_sort(bk.topk(query, catalogue, k, exclude=excluded), scores, excluded, k)
+        assert_is_a_sort(bk.topk(query, catalogue, k, **steering), scores, excluded, k)
 
     # From the best item to the worst.
     places = torch.linspace(0, len(items) - 1, len(scores)).long().to(items.device)
     targets = scores.argsort(descending=True).gather(1, places[:, None])
-    ordered = scores.nan_to_num(math.inf, neginf=-math.inf)
+    ordered = scores.double().nan_to_num(math.inf, neginf=-math.inf)
     rivals = (ordered >= ordered.gather(1, targets)) & ~excluded
     expected = rivals.scatter(1, targets, True).sum(1)
-    assert bk.rank(query, catalogue, targets[:, 0], exclude=excluded).tolist() == expected.tolist()
+    assert bk.rank(query, catalogue, targets[:, 0], **steering).tolist() == expected.tolist()
 
 
 @pytest.mark.parametrize("regime", REGIMES)
@@ -88,6 +91,41 @@ def assert_search_is_exact(query, items, ks, **options):
 def test_against_a_full_sort(device, kind, regime):
     query, items = make_search(FORMULAS[kind], device)
     assert_search_is_exact(query, items, [1, 7, 160], **REGIMES[regime])
+
+
+@pytest.mark.parametrize("shape", [(150,), (3, 150), (1, 150)])
+@pytest.mark.parametrize(("spread", "offset"), [(0.1, 0), (30, 0), (1, 1e7), (1, -1e7)])
+@pytest.mark.parametrize(
+    ("kind", "regime"), [("box", "mild"), ("difference", "lopsided"), ("everything", "hard")]
+)
+def test_bias_against_a_full_sort(device, kind, regime, spread, offset, shape):
+    query, items = make_search(FORMULAS[kind], device)
+    bias = (torch.randn(shape) * spread + offset).to(device)
+    assert_search_is_exact(query, items, [1, 7], bias, **REGIMES[regime])
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_bias_hides_no_nan_and_may_be_infinite(device, dtype):
+    query, items = make_search(QUERIES["box"], device)
+    bias = torch.randn(150, 3, dtype=torch.float64).T.to(device)
+    items[140, 0, 0], bias[:, 140] = math.nan, -1e3
+    bias[0, 100], bias[1, 120], bias[:, :20] = math.nan, math.inf, -math.inf
+    assert_search_is_exact(query, items.to(dtype), [1, 4, 150], bias, **REGIMES["mild"])
+
+
+@pytest.mark.parametrize(
+    ("bias", "error"),
+    [
+        (torch.zeros(149), ValueError),
+        (torch.zeros(2, 150), ValueError),
+        (torch.zeros(()), ValueError),
+        (torch.zeros(150).long(), TypeError),
+        (0.5, TypeError),
+    ],
+)
+def test_bad_biases(bias, error):
+    with pytest.raises(error, match="bias"):
+        bk.topk(*make_search(QUERIES["box"], "cpu"), 3, bias=bias)
 
 
 @pytest.mark.parametrize("seed", range(6))

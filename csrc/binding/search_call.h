@@ -40,8 +40,8 @@ void define_search(py::module_& module, Prepare prepare, Search search) {
   // `results` receives the indices for top-k, or the ranks if there are `targets`.
   module.def("search", [search](const py::tuple& catalogue, const py::tuple& leaf_tensors,
                                 const py::bytes& program, bool float64, py::handle mask_for_all,
-                                py::handle mask_per_query, py::handle keys, py::handle targets,
-                                py::handle log_scores, py::handle results) {
+                                py::handle mask_per_query, py::handle keys, py::handle bias,
+                                py::handle targets, py::handle log_scores, py::handle results) {
     std::vector<Table> leaves;
     for (py::handle leaf : leaf_tensors) leaves.push_back(read_table(leaf));
     const Query query = read_query(program);
@@ -58,6 +58,8 @@ void define_search(py::module_& module, Prepare prepare, Search search) {
                       leaves.data(),
                       {elements_of<bool>(mask_for_all), elements_of<bool>(mask_per_query),
                        elements_of<int64_t>(keys), keys.is_none() ? 0 : TensorView(keys).size(0)},
+                      elements_of<char>(bias),
+                      bias.is_none() ? 0 : TensorView(bias).stride(0) * (float64 ? 8 : 4),
                       ranking ? 0 : shape.size(1),
                       elements_of(log_scores),
                       ranking ? nullptr : output,

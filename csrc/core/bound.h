@@ -44,11 +44,13 @@ BK_INLINE Corners<V> hard_corners(Leaves common, Load box) {
   return corners;
 }
 
-// An item whose loss exceeds this scores below `threshold`, rounding included. NaN if the threshold
-// is, so that nothing exceeds it. `headroom` is that of core/search.h.
-template <class T>
-BK_INLINE T loss_limit(T threshold, T headroom) {
-  return (headroom - threshold) * T(1.001) + T(1e-30);
+// An item whose loss exceeds this scores below `threshold` with its `bias` added, rounding
+// included. It is NaN if either is, so that nothing exceeds it, and never negative, since a loss of
+// 0 may stand for an item that has no bound. `headroom` is that of core/search.h.
+template <class V>
+BK_INLINE V loss_limit(const V& threshold, const V& bias, const V& headroom) {
+  const V gap = headroom + (bias - threshold), rounding = minus_abs(threshold) * V(-2.4e-7);
+  return at_least(mul_add(gap, V(1.001), rounding), V(1e-30));
 }
 
 }  // namespace boxkernels::BK_TARGET

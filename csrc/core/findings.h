@@ -27,7 +27,6 @@ struct Findings {
 
   // A target must come before any other item.
   BK_INLINE void add(Hit<T> hit) {
-    if (in_float32) hit.log_score = static_cast<float>(hit.log_score);
     if (hit.item == target) {
       threshold = hit.log_score;
     } else if (target >= 0) {

@@ -63,6 +63,26 @@ class Excluded {
   int64_t end_;
 };
 
+// One query's row of the bias: a term added to each item's log score.
+struct BiasRow {
+  const char* values;  // null if there is no bias
+  bool in_float32;
+
+  BK_INLINE double operator[](int64_t item) const {
+    return in_float32 ? reinterpret_cast<const float*>(values)[item]
+                      : reinterpret_cast<const double*>(values)[item];
+  }
+
+  // Both terms and their sum are rounded to the result's type, so that items tie where they seem
+  // to, and just as they would in `log_score(...) + bias`.
+  template <class T>
+  BK_INLINE T added_to(T log_score, int64_t item) const {
+    if (!in_float32) return values ? log_score + static_cast<T>((*this)[item]) : log_score;
+    const float rounded = static_cast<float>(log_score);
+    return values ? rounded + reinterpret_cast<const float*>(values)[item] : rounded;
+  }
+};
+
 // NaN ranks highest, as in torch.sort, so that it is seen.
 template <class T>
 BK_INLINE bool scores_higher(T a, T b) {
@@ -82,8 +102,7 @@ struct Hit {
 
 struct SearchProblem {
   Catalogue catalogue;
-  // Of the log scores. They are ranked after rounding to it, so that they tie where they seem to.
-  Dtype result;
+  Dtype result;  // of the log scores and the bias
   Query query;
   // How far above its common factor's the query's log score can be. Soft inclusion-exclusion can
   // overshoot, though never beyond the sum of its positive terms.
@@ -92,6 +111,8 @@ struct SearchProblem {
   int leaf_count;
   const Table* leaves;  // each [queries, 2, D]; leaves[i] is operand i + 1
   Exclusions exclusions;
+  const char* bias;     // [queries, items], or null
+  int64_t bias_stride;  // in bytes; 0 if the queries share a row
 
   // For top-k. A short list ends in (-inf, -1).
   int64_t k;
@@ -101,6 +122,10 @@ struct SearchProblem {
   // For rank: 1 + the other items, not excluded, that score no lower than the target.
   const int64_t* targets;  // [queries]; null for top-k
   int64_t* ranks;          // [queries]
+
+  BK_INLINE BiasRow bias_of(int64_t query) const {
+    return {bias ? bias + query * bias_stride : nullptr, result == Dtype::kFloat32};
+  }
 };
 
 }  // namespace boxkernels

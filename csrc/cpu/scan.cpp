@@ -51,8 +51,9 @@ class Scanner {
 
   struct Searcher {
     typename Pairs::Pointers* operands;
-    T* corners;  // [2, D]: the hard corners of the common factor
-    T limit;     // on the loss of an item that may still qualify
+    T* corners;   // [2, D]: the hard corners of the common factor
+    T threshold;  // items that score below it no longer matter
+    BiasRow bias;
     int waiting;
     int64_t items[kPairs];
   };
@@ -75,9 +76,13 @@ class Scanner {
     for (int64_t tile = scan_.first_tile; tile < catalogue_.tiles(); tile += scan_.tile_step) {
       const int64_t first = tile * kBoundTile,
                     count = smaller<int64_t>(kBoundTile, catalogue_.size() - first);
+      V biases = 0;
       for (int query = 0; query < scan_.query_count; ++query) {
         uint32_t lanes = ~uint32_t{0} >> (kBoundTile - count);
-        if (bounded) lanes &= survivors(tile, searchers_[query]);
+        if (bounded && problem_.bias && (query == 0 || problem_.bias_stride)) {
+          biases = gather(searchers_[query].bias, first, count);
+        }
+        if (bounded) lanes &= survivors(tile, searchers_[query], biases);
         for (; lanes; lanes &= lanes - 1)
           consider(query, catalogue_.item_at(first + __builtin_ctz(lanes)));
       }
@@ -91,7 +96,12 @@ class Scanner {
   void start(int query) {
     const int64_t slot = int64_t{query} * (1 + problem_.leaf_count);
     T* const rows = rows_.data() + (kPairs + slot) * 2 * dims_;
-    Searcher& searcher = searchers_[query] = {&pointers_[slot], rows, Limits<T>::kInfinity, 0, {}};
+    Searcher& searcher = searchers_[query] = {&pointers_[slot],
+                                              rows,
+                                              -Limits<T>::kInfinity,
+                                              problem_.bias_of(scan_.first_query + query),
+                                              0,
+                                              {}};
     searcher.operands[kItem] = {};
     for (int leaf = 1; leaf <= problem_.leaf_count; ++leaf) {
       const Table& table = problem_.leaves[leaf - 1];
@@ -114,11 +124,21 @@ class Scanner {
     }
   }
 
+  BK_INLINE V gather(const BiasRow& bias, int64_t first, int64_t count) const {
+    T values[kBoundTile] = {};
+    for (int64_t lane = 0; lane < count; ++lane) {
+      values[lane] = static_cast<T>(bias[catalogue_.order[first + lane]]);
+    }
+    V lanes;
+    __builtin_memcpy(&lanes, values, sizeof lanes);
+    return lanes;
+  }
+
   // A bit for each item of the tile that its bound does not rule out.
-  BK_INLINE uint32_t survivors(int64_t tile, const Searcher& searcher) const {
+  BK_INLINE uint32_t survivors(int64_t tile, const Searcher& searcher, const V& biases) const {
     const TileBound<T>* const bounds =
         static_cast<const TileBound<T>*>(catalogue_.bounds) + tile * dims_;
-    const V limit = searcher.limit;
+    const V limit = loss_limit<V>(searcher.threshold, biases, static_cast<T>(problem_.headroom));
     V loss = 0;
     for (int64_t dim = 0; dim < dims_;) {
       for (const int64_t end = smaller(dim + kDimsPerCheck, dims_); dim < end; ++dim) {
@@ -155,8 +175,9 @@ class Scanner {
     with_kind(problem_.query.kind(), [&](auto kind) {
       const auto scores = score<kind>(pairs, problem_.query, true).value;
       for (int i = 0; i < searcher.waiting; ++i) {
-        const T threshold = scan_.collector->add(query, searcher.items[i], scores.part[0][i]);
-        searcher.limit = loss_limit<T>(threshold, problem_.headroom);
+        const int64_t item = searcher.items[i];
+        searcher.threshold = scan_.collector->add(
+            query, item, searcher.bias.template added_to<T>(scores.part[0][i], item));
       }
     });
     searcher.waiting = 0;

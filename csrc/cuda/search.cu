@@ -120,7 +120,8 @@ struct ScanPart {
         Findings<T>::of(problem, query, search.heaps + slot * Findings<T>::capacity(problem));
     const Excluded excluded(problem.exclusions, query, catalogue.size());
     auto pair = search.pair(query, Team(kTeamLanes));
-    T limit = Limits<T>::kInfinity;
+    const BiasRow bias = problem.bias_of(query);
+    T threshold = -Limits<T>::kInfinity;
 
     // A target is scored first, as if it were a tile before the first.
     for (int64_t tile = found.target < 0 ? part : part - search.parts; tile < catalogue.tiles();
@@ -129,7 +130,7 @@ struct ScanPart {
       int64_t item = found.target;
       bool survives = warp.lane == 0;
       if (tile >= 0) {
-        survives = position < catalogue.size() && !ruled_out(query, position, limit);
+        survives = position < catalogue.size() && !ruled_out(query, position, threshold, bias);
         if (survives) item = catalogue.item_at(position);
         survives = survives && item != found.target && !excluded(item);
       }
@@ -143,18 +144,23 @@ struct ScanPart {
         with_kind(search.query().kind(), [&](auto kind) {
           log_score = score<decltype(kind)::value>(pair, search.query(), true).value.part[0];
         });
+        log_score = bias.added_to(log_score, pair.item);
         for (int lane = 0; lane < kWarp && lanes; lane += kTeamLanes, lanes &= lanes - 1) {
           const Hit<T> hit = hit_of_lane<T>({log_score, pair.item}, lane);
           if (warp.lane == 0) found.add(hit);
         }
-        limit = loss_limit<T>(__shfl_sync(kWholeWarp, found.threshold, 0), problem.headroom);
+        threshold = __shfl_sync(kWholeWarp, found.threshold, 0);
       }
     }
     if (warp.lane == 0) search.findings[slot] = found;
   }
 
-  BK_DEVICE bool ruled_out(int64_t query, int64_t position, T limit) const {
+  BK_DEVICE bool ruled_out(int64_t query, int64_t position, T threshold,
+                           const BiasRow& bias) const {
     if (!search.corners) return false;
+    const T own_bias = bias.values ? bias[search.problem.catalogue.order[position]] : 0;
+    const One<T> limit =
+        loss_limit<One<T>>(threshold, own_bias, static_cast<T>(search.problem.headroom));
     const int dims = static_cast<int>(search.problem.catalogue.dims);
     const BoundColumn<T> column(search.problem.catalogue, position);
     const T* const corners = search.corners + query * dims * 2;
