@@ -14,7 +14,8 @@ from timing import Work
 from torch import Tensor
 
 import boxkernels as bk
-from boxkernels import _native, reference
+from boxkernels import reference
+from boxkernels._ops import extension
 
 # From `boxkernels` or its reference, the temperatures, the items and the queries.
 Call = Callable[[ModuleType, dict[str, Any], Tensor, Sequence[Tensor]], Tensor]
@@ -146,18 +147,18 @@ class KernelCase:
     def applies(self, device: torch.device) -> bool:
         if device.type != "cpu":
             return not (self.threads or self.instruction_set)
-        return self.instruction_set in (None, *_native.cpu.instruction_sets())
+        return self.instruction_set in (None, *extension.cpu.instruction_sets())
 
     @contextlib.contextmanager
     def setting(self) -> Iterator[None]:
-        threads, instructions = torch.get_num_threads(), _native.cpu.instruction_set()
+        threads, instructions = torch.get_num_threads(), extension.cpu.instruction_set()
         torch.set_num_threads(self.threads or threads)
-        _native.cpu.use_instruction_set(self.instruction_set or instructions)
+        extension.cpu.use_instruction_set(self.instruction_set or instructions)
         try:
             yield
         finally:
             torch.set_num_threads(threads)
-            _native.cpu.use_instruction_set(instructions)
+            extension.cpu.use_instruction_set(instructions)
 
 
 KERNEL_CASES = {

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from boxkernels import _native
-from boxkernels._arguments import (
+from boxkernels._ops import extension
+from boxkernels._ops.arguments import (
     DEFAULT_INTERSECTION_TEMP,
     DEFAULT_VOLUME_TEMP,
     Temperature,
@@ -14,8 +14,10 @@ from boxkernels._arguments import (
     check_temperatures,
     result_dtype,
 )
-from boxkernels._precision import precision_for
+from boxkernels._ops.precision import precision_for
 from boxkernels.geometry import log_volume
+
+__all__ = ["Catalogue"]
 
 _TILE = 32  # kBoundTile in csrc/core/search.h
 
@@ -57,7 +59,7 @@ class Searchable(NamedTuple):
         size, _, dims = self.items.shape
         bounds = self.items.new_empty((-(-size // _TILE), dims, 3, _TILE), dtype=self.precision)
         prepared = self._replace(order=volumes.argsort(), bounds=bounds)
-        _native.kernels(self.items).prepare(prepared)
+        extension.kernels(self.items).prepare(prepared)
         return prepared
 
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from boxkernels._arguments import (
+from boxkernels._ops.arguments import (
     DEFAULT_INTERSECTION_TEMP,
     DEFAULT_VOLUME_TEMP,
     Temperature,
@@ -11,8 +11,10 @@ from boxkernels._arguments import (
     check_members,
     neutral_where_masked,
 )
-from boxkernels._dispatch import evaluate
-from boxkernels._launch import Operation
+from boxkernels._ops.broadcast import Operation
+from boxkernels._ops.route import evaluate
+
+__all__ = ["intersect", "log_volume"]
 
 
 def log_volume(

@@ -5,17 +5,19 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from boxkernels._arguments import (
+from boxkernels._ops.arguments import (
     DEFAULT_INTERSECTION_TEMP,
     DEFAULT_VOLUME_TEMP,
     Temperature,
-    check_amount,
     check_tables,
     check_temperatures,
 )
-from boxkernels._dispatch import has_kernels, is_direct, refuse_transforms
-from boxkernels._indices import check_loss_rows
-from boxkernels._loss_ops import SAMPLED_LOSS, Inputs, direct_losses, reference_losses
+from boxkernels._ops.indices import check_loss_rows
+from boxkernels._ops.loss import SAMPLED_LOSS, Inputs, direct_losses, reference_losses
+from boxkernels._ops.options import check_amount
+from boxkernels._ops.route import has_kernels, is_direct, refuse_transforms
+
+__all__ = ["nce_loss", "softmax_loss"]
 
 Reduction = Literal["mean", "sum", "none"]
 

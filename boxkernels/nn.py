@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from boxkernels._indices import sparse_rows
+from boxkernels._ops.indices import sparse_rows
 
 __all__ = ["BoxEmbedding", "SparseBoxEmbedding"]
 

@@ -7,7 +7,9 @@ from typing import NoReturn
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from boxkernels._expansion import AND, NOT, OR, Expression
+from boxkernels._ops.expansion import AND, NOT, OR, Expression
+
+__all__ = ["Box"]
 
 MAX_EXPRESSION_LENGTH = 100_000
 
@@ -29,7 +31,7 @@ class Box:
         if not isinstance(boxes, Tensor):
             raise TypeError(f"boxes must be a tensor [..., 2, D], got {type(boxes).__name__}")
         if is_dynamo_compiling():
-            import boxkernels._dynamo  # noqa: F401
+            import boxkernels._ops.dynamo  # noqa: F401
         self.leaves: tuple[Tensor, ...] = (boxes,)
         self.expression: Expression = (0,)
 

@@ -20,7 +20,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from boxkernels._arguments import (
+from boxkernels._ops.arguments import (
     DEFAULT_INTERSECTION_TEMP,
     DEFAULT_VOLUME_TEMP,
     Temperature,
@@ -32,7 +32,7 @@ from boxkernels._arguments import (
     result_dtype,
     split_query,
 )
-from boxkernels._expansion import NOT, Expansion, Expression, expand
+from boxkernels._ops.expansion import NOT, Expansion, Expression, expand
 from boxkernels.query import Box
 
 __all__ = ["evaluate", "intersect", "log_score", "log_volume", "row_losses", "score"]

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from boxkernels import _native
-from boxkernels._arguments import (
+from boxkernels._ops import extension
+from boxkernels._ops.arguments import (
     DEFAULT_INTERSECTION_TEMP,
     DEFAULT_VOLUME_TEMP,
     Temperature,
@@ -15,15 +15,17 @@ from boxkernels._arguments import (
     broadcasts_to,
     check_alike,
     check_boxes,
-    check_count,
     result_dtype,
     split_query,
 )
-from boxkernels._exclusions import Exclude, read_exclusions
-from boxkernels._indices import check_index_range, check_index_tensor
-from boxkernels._program import compile_query
+from boxkernels._ops.exclude import Exclude, read_exclusions
+from boxkernels._ops.indices import check_index_range, check_index_tensor
+from boxkernels._ops.options import check_count
+from boxkernels._ops.program import compile_query
 from boxkernels.catalogue import Catalogue, Searchable
 from boxkernels.query import Box
+
+__all__ = ["TopK", "rank", "topk"]
 
 # Preparing the items costs about as much as scoring them for this many queries.
 _QUERIES_WORTH_PREPARING = 8
@@ -156,7 +158,7 @@ class _Search:
             leaf.detach().resolve_neg().expand(*self.batch, *box).reshape(len(results), *box)
             for leaf in self.leaves
         )
-        _native.kernels(items).search(
+        extension.kernels(items).search(
             self.catalogue,
             leaves,
             self.program.words,

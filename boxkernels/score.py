@@ -2,14 +2,14 @@
 
 from torch import Tensor
 
-from boxkernels._arguments import (
+from boxkernels._ops.arguments import (
     DEFAULT_INTERSECTION_TEMP,
     DEFAULT_VOLUME_TEMP,
     Temperature,
     split_query,
 )
-from boxkernels._dispatch import evaluate
-from boxkernels._launch import Operation
+from boxkernels._ops.broadcast import Operation
+from boxkernels._ops.route import evaluate
 from boxkernels.query import Box
 
 __all__ = ["log_score", "score"]

@@ -8,17 +8,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from boxkernels import _native
-from boxkernels._arguments import (
+from boxkernels._ops import extension
+from boxkernels._ops.arguments import (
     DEFAULT_INTERSECTION_TEMP,
     DEFAULT_VOLUME_TEMP,
     Temperature,
-    check_amount,
-    check_count,
     check_tables,
     check_temperature_values,
 )
-from boxkernels._indices import check_index_range, check_index_tensor, check_weights
+from boxkernels._ops.indices import check_index_range, check_index_tensor, check_weights
+from boxkernels._ops.options import check_amount, check_count
+
+__all__ = ["Trainer"]
 
 # One rate; a straight line from the epoch's first step to its last; or a tensor with each step's.
 LearningRate = float | tuple[float, float] | Tensor
@@ -142,7 +143,7 @@ class Trainer:
             # Counted first: Ctrl-C is raised as soon as the call returns.
             self._steps += end - first
             torch.autograd.graph.increment_version(trained)
-            _native.kernels(item_table).train(
+            extension.kernels(item_table).train(
                 _LOSSES.index(loss), negatives, negative_weight,
                 query_table, self._query_moments, item_table, self._item_moments,
                 self.intersection_temp, self.volume_temp, bool(self.gumbel_shift),
@@ -168,7 +169,7 @@ class Trainer:
         drawn = torch.empty(shape, dtype=torch.int64, device="cpu")
         order = drawn.new_empty(pairs)
         item_table = self._tables[1]
-        _native.cpu.draw_samples(self._key(), len(item_table), order, drawn)
+        extension.cpu.draw_samples(self._key(), len(item_table), order, drawn)
         return order.to(item_table.device), drawn.to(item_table.device)
 
     def state_dict(self) -> dict[str, Tensor]:

@@ -5,8 +5,8 @@ import torch
 from emulator import ORDERS, Emulator
 
 import boxkernels as bk
-from boxkernels import _native
-from boxkernels._native import cpu
+from boxkernels._ops import extension
+from boxkernels._ops.extension import cpu
 
 pytest.register_assert_rewrite("support")
 
@@ -40,7 +40,7 @@ def using_back_end(name):
     elif name in EMULATORS:
         emulator = Emulator(name.removeprefix("emulated-"))
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(_native, "kernels", lambda _: emulator)
+            patch.setattr(extension, "kernels", lambda _: emulator)
             yield torch.device("cpu")
     else:
         with using_instruction_set(name):
@@ -64,7 +64,7 @@ def cuda_kernels(request):
 @pytest.fixture(params=EMULATORS)
 def emulator(request):
     with using_back_end(request.param):
-        yield _native.kernels(None)
+        yield extension.kernels(None)
 
 
 @pytest.fixture(autouse=True)

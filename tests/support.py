@@ -8,7 +8,8 @@ from pathlib import Path
 
 import torch
 
-from boxkernels import Box, _native, reference
+from boxkernels import Box, reference
+from boxkernels._ops import extension
 
 SOFT = {"intersection_temp": 0.125, "volume_temp": 0.25}
 HARD = {"intersection_temp": 0.0, "volume_temp": 0.0}
@@ -46,7 +47,7 @@ def using_threads(count):
 def capture(device):
     """Yields a function that replays the kernels launched inside."""
     if device.type == "cpu":
-        with _native.kernels(None).capture() as replay:
+        with extension.kernels(None).capture() as replay:
             yield replay
     else:
         graph = torch.cuda.CUDAGraph()

@@ -20,7 +20,7 @@ from support import (
 )
 
 import boxkernels as bk
-from boxkernels import _native
+from boxkernels._ops import extension
 
 # The query's batch, the item's, and D.
 SHAPES = {
@@ -46,7 +46,7 @@ def multiprocessors(device):
         return 1
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).multi_processor_count
-    return _native.kernels(None).multiprocessors
+    return extension.kernels(None).multiprocessors
 
 
 def learned_options(dims, device):
@@ -123,7 +123,7 @@ def test_same_bits_without_asking(cuda_kernels, shape, learn):
     options = learned_options(dims, cuda_kernels) if learn else SOFT
     first = differentiate(bk.log_score, QUERIES["box"], boxes, **options)
     if cuda_kernels.type == "cpu":
-        _native.kernels(None).reversed ^= True
+        extension.kernels(None).reversed ^= True
     second = differentiate(bk.log_score, QUERIES["box"], boxes, **options)
     torch.testing.assert_close(first, second, rtol=0, atol=0)
 

@@ -10,7 +10,7 @@ import torch
 from support import QUERIES, SOFT, apply, capture, differentiate, random_boxes, random_inputs
 
 import boxkernels as bk
-from boxkernels import _native
+from boxkernels._ops import extension
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -78,11 +78,11 @@ def test_gpu_other_than_the_current_one():
 
 
 def test_a_build_without_cuda_says_how_to_rebuild(monkeypatch):
-    monkeypatch.setattr(_native, "_has_cuda", lambda: False)
-    _native._cuda.cache_clear()
+    monkeypatch.setattr(extension, "_has_cuda", lambda: False)
+    extension._cuda.cache_clear()
     assert bk.build_info()["cuda"] == []
     with pytest.raises(RuntimeError, match=r"built without CUDA.*BOXKERNELS_CUDA=ON pip install"):
-        _native.kernels(torch.empty(0, device="meta"))
+        extension.kernels(torch.empty(0, device="meta"))
 
 
 WITHOUT_A_DEVICE = """
@@ -99,7 +99,7 @@ print(*bk.build_info()["cuda"])
 
 
 @pytest.mark.skipif(
-    not _native._has_cuda() and os.environ.get("BOXKERNELS_CUDA") != "ON",
+    not extension._has_cuda() and os.environ.get("BOXKERNELS_CUDA") != "ON",
     reason="built without CUDA",
 )
 def test_the_cuda_module_loads_late_and_needs_no_device():

@@ -5,12 +5,12 @@ import torch
 from support import SOFT, capture, random_boxes
 
 import boxkernels as bk
-from boxkernels import _native
+from boxkernels._ops import extension
 
 
 def assert_as_on_the_cpu(device, run, *inputs):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_native, "kernels", lambda _: _native.cpu)
+        patch.setattr(extension, "kernels", lambda _: extension.cpu)
         expected = run(*[tensor.clone() for tensor in inputs])
     actual = run(*[tensor.to(device, copy=True) for tensor in inputs])
     torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-5, check_device=False)
@@ -70,7 +70,7 @@ def test_trainer_on_tables_that_start_unaligned(cuda_kernels):
 @pytest.mark.parametrize(("queries", "items", "k"), [(1, 2300, 3), (2, 1300, 35), (600, 5, 2)])
 def test_search(cuda_kernels, queries, items, k):
     if cuda_kernels.type == "cpu":
-        _native.kernels(None).multiprocessors = 3  # For more parts than one warp can merge.
+        extension.kernels(None).multiprocessors = 3  # For more parts than one warp can merge.
 
     def search(users, boxes, targets):
         catalogue = bk.Catalogue(boxes, **SOFT)

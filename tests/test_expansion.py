@@ -9,7 +9,7 @@ import torch
 from support import QUERIES, leaf_count, random_formula
 
 from boxkernels import Box
-from boxkernels._expansion import MAX_TERMS, expand
+from boxkernels._ops.expansion import MAX_TERMS, expand
 
 
 def fresh_leaves(count):

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from boxkernels import Box
-from boxkernels._expansion import AND, NOT, OR
+from boxkernels._ops.expansion import AND, NOT, OR
 
 
 def test_leaves_are_distinct_tensors_in_order_of_appearance():

@@ -12,8 +12,8 @@ import pandas as pd
 import torch
 from tqdm.auto import tqdm
 
-from boxkernels._arguments import check_choice, check_count, usable_device
 from boxkernels._extras import import_extra
+from boxkernels._ops.options import check_choice, check_count, usable_device
 from boxkernels.experiments.box_report import write_report
 from boxkernels.experiments.compositions import FILTER, GEOMETRIC, PRODUCT, Composer
 from boxkernels.experiments.ledger import Ledger

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from tqdm.auto import tqdm
 
-from boxkernels._arguments import check_count
 from boxkernels._extras import import_extra
+from boxkernels._ops.options import check_count
 from boxkernels.experiments.ledger import Ledger
 from boxkernels.experiments.presentation import bar_chart, markdown, write_sections
 from boxkernels.experiments.retrieval_metrics import retrieval_metrics

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from boxkernels._arguments import check_amount, check_choice, check_count
+from boxkernels._ops.options import check_amount, check_choice, check_count
 from boxkernels.experiments.matrices import Matrices
 from boxkernels.recommender.base.ids import Positions
 from boxkernels.recommender.base.item_sets import ItemSets

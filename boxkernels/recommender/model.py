@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from typing_extensions import Self
 
-from boxkernels._arguments import check_amount, check_count, usable_device
+from boxkernels._ops.options import check_amount, check_count, usable_device
 from boxkernels.query import Box
 from boxkernels.recommender.base.columns import IdColumn
 from boxkernels.recommender.base.exclusions import Exclusions

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from boxkernels._arguments import check_amount, check_count
+from boxkernels._ops.options import check_amount, check_count
 
 MIN_EPOCHS, MAX_EPOCHS = 10, 40
 EPOCHS_AT_A_MILLION = 12  # Interactions. A hundredth of the data gets ten times the epochs.

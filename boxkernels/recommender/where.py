@@ -10,7 +10,7 @@ import lark
 import numpy as np
 from numpy.typing import NDArray
 
-from boxkernels._expansion import AND, MAX_TERMS, NOT, OR, Expression
+from boxkernels._ops.expansion import AND, MAX_TERMS, NOT, OR, Expression
 from boxkernels.query import Box
 
 MAX_LENGTH = 10_000

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from boxkernels._arguments import check_choice, check_count
+from boxkernels._ops.options import check_choice, check_count
 from boxkernels.recommender.base.ids import Positions
 from boxkernels.recommender.base.item_sets import ItemSets
 from boxkernels.structured import clustering, layers

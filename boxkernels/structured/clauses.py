@@ -8,7 +8,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from boxkernels._arguments import check_amount
+from boxkernels._ops.options import check_amount
 from boxkernels.recommender.base.ids import Id, as_id
 from boxkernels.structured.connectives import check_p, p_and, p_not, p_or
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from typing_extensions import Self
 
-from boxkernels._arguments import check_choice, check_count
+from boxkernels._ops.options import check_choice, check_count
 from boxkernels.recommender.base.columns import IdColumn
 from boxkernels.recommender.base.exclusions import Exclusions
 from boxkernels.recommender.base.ids import Id, Ids, OneOrMany, Positions

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from typing_extensions import Self
 
-from boxkernels._arguments import check_count
+from boxkernels._ops.options import check_count
 from boxkernels.recommender.base import storage
 from boxkernels.recommender.base.exclusions import Exclusions
 from boxkernels.recommender.base.ids import Ids, OneOrMany, Positions

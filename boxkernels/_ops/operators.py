@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from boxkernels import _launch
-from boxkernels._arguments import Temperature, check_operands
-from boxkernels._higher_order import reference_backward
-from boxkernels._launch import Operation, Plan
-from boxkernels._library import Kernel, register
+from boxkernels._ops import broadcast as _launch
+from boxkernels._ops.arguments import Temperature, check_operands
+from boxkernels._ops.broadcast import Operation, Plan
+from boxkernels._ops.higher_order import reference_backward
+from boxkernels._ops.registration import Kernel, register
 
 # Temperatures are tensors here, since every new value of a float would be compiled afresh.
 _INPUTS = "Tensor[] boxes, int[] expression, Tensor tau, Tensor nu, bool gumbel_shift"

@@ -6,15 +6,16 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from boxkernels import _native, reference
-from boxkernels._arguments import Temperature, check_tables, check_temperatures, result_dtype
-from boxkernels._dispatch import is_direct
-from boxkernels._higher_order import differentiable_gradients
-from boxkernels._indices import check_index_range, check_loss_rows, sparse_rows
-from boxkernels._launch import temperature_gradient
-from boxkernels._library import Kernel, register
-from boxkernels._ops import as_tensor
-from boxkernels._precision import cast, precision_for
+from boxkernels import reference
+from boxkernels._ops import extension
+from boxkernels._ops.arguments import Temperature, check_tables, check_temperatures, result_dtype
+from boxkernels._ops.broadcast import temperature_gradient
+from boxkernels._ops.higher_order import differentiable_gradients
+from boxkernels._ops.indices import check_index_range, check_loss_rows, sparse_rows
+from boxkernels._ops.operators import as_tensor
+from boxkernels._ops.precision import cast, precision_for
+from boxkernels._ops.registration import Kernel, register
+from boxkernels._ops.route import is_direct
 
 
 class Inputs(NamedTuple):
@@ -92,7 +93,7 @@ def _launch(
     upstream: Tensor | None = None,
     sinks: Sequence[Tensor | None] = (None, None, None),
 ) -> None:
-    _native.kernels(slopes).sampled_loss(
+    extension.kernels(slopes).sampled_loss(
         int(inputs.softmax), float(inputs.negative_weight), inputs.query_table, inputs.item_table,
         inputs.queries.long().contiguous(), inputs.candidates.long().contiguous(),
         inputs.tau, inputs.nu, inputs.gumbel_shift, losses, slopes, upstream,
@@ -148,7 +149,7 @@ def _gradients(
     slopes, upstream = slopes.to(precision).contiguous(), upstream.to(precision).contiguous()
 
     # The CUDA kernel leaves adding up a dense gradient to torch.
-    by_index = inputs.sparse or _native.kernels(slopes) is not _native.cpu
+    by_index = inputs.sparse or extension.kernels(slopes) is not extension.cpu
     launched = inputs._replace(sparse=by_index)
     allocate = slopes.new_empty if by_index else slopes.new_zeros
     shapes = launched.gradient_shapes()

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from boxkernels._arguments import Temperature
+from boxkernels._ops.arguments import Temperature
 
 # Soft corners take about τ from a side, and float32 misplaces that by 1e-7 τ. When ν is this much
 # smaller, the error starts to show in the score.

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from boxkernels import reference
-from boxkernels._arguments import Temperature
-from boxkernels._launch import Operation, Plan
+from boxkernels._ops.arguments import Temperature
+from boxkernels._ops.broadcast import Operation, Plan
 
 
 def reference_forward(

@@ -1,21 +1,18 @@
 """The conventions for arguments, and their checks, shared by the kernels and the reference."""
 
-import numbers
-import re
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from boxkernels._expansion import Expression
+from boxkernels._ops.expansion import Expression
+from boxkernels._ops.options import LARGEST, check_amount
 from boxkernels.query import Box
 
 Temperature = float | Tensor
 
 DEFAULT_INTERSECTION_TEMP = 0.02
 DEFAULT_VOLUME_TEMP = 1.0
-
-_LARGEST = 1e30
 
 BOX_DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 
@@ -117,13 +114,13 @@ def check_temperature_values(name: str, temperature: Temperature, boxes: Tensor)
     check_temperature(name, temperature, boxes)
     if not isinstance(temperature, Tensor) or torch.compiler.is_compiling():
         return
-    if temperature.is_cpu and not ((temperature >= 0) & (temperature.double() <= _LARGEST)).all():
+    if temperature.is_cpu and not ((temperature >= 0) & (temperature.double() <= LARGEST)).all():
         raise ValueError(f"{name} must be finite and not negative")
 
 
 def check_temperatures(tau: Temperature, nu: Temperature, boxes: Tensor) -> bool:
     """Check both, and return whether both are plain numbers."""
-    if type(tau) is float and type(nu) is float and 0 <= tau <= _LARGEST and 0 <= nu <= _LARGEST:
+    if type(tau) is float and type(nu) is float and 0 <= tau <= LARGEST and 0 <= nu <= LARGEST:
         return True
     check_temperature("intersection_temp", tau, boxes)
     check_temperature("volume_temp", nu, boxes)
@@ -177,33 +174,3 @@ def check_tables(query_table: Tensor, item_table: Tensor) -> None:
     check_table("query_table", query_table)
     check_table("item_table", item_table)
     check_alike("query_table", query_table, "item_table", item_table)
-
-
-def check_count(name: str, count: int, least: int) -> int:
-    if isinstance(count, bool) or not isinstance(count, numbers.Integral):
-        raise TypeError(f"{name} must be an integer, got {type(count).__name__}")
-    if count < least:
-        raise ValueError(f"{name} must be at least {least}, got {count}")
-    return int(count)
-
-
-def check_amount(name: str, amount: float) -> float:
-    if not isinstance(amount, (float, int, numbers.Real)):
-        raise TypeError(f"{name} must be a number, got {type(amount).__name__}")
-    if not 0 <= amount <= _LARGEST:
-        raise ValueError(f"{name} must be finite and not negative, got {amount}")
-    return float(amount)
-
-
-def check_choice(name: str, value: object, choices: Sequence[object]) -> None:
-    if value not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}")
-
-
-def usable_device(device: torch.device | str) -> torch.device:
-    if not re.fullmatch(r"(cpu|cuda)(:\d+)?", str(device)):
-        raise ValueError(f'device must be "cpu" or "cuda", got {device!r}')
-    chosen = torch.device(device)
-    if chosen.type == "cuda" and (chosen.index or 0) >= torch.cuda.device_count():
-        raise ValueError(f"device is {chosen}, but PyTorch finds no such GPU")
-    return chosen

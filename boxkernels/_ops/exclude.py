@@ -7,8 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from boxkernels._arguments import broadcasts_to
-from boxkernels._indices import check_index_range, check_index_tensor
+from boxkernels._ops.arguments import broadcasts_to
+from boxkernels._ops.indices import check_index_range, check_index_tensor
 
 Exclude = Tensor | list[Tensor] | tuple[Tensor, ...] | None
 

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from boxkernels import _native
-from boxkernels._arguments import Temperature, batch_shape, result_dtype
-from boxkernels._expansion import Expression
-from boxkernels._precision import cast, precision_for
-from boxkernels._program import QueryKind, compile_query, conjunction_of
+from boxkernels._ops import extension
+from boxkernels._ops.arguments import Temperature, batch_shape, result_dtype
+from boxkernels._ops.expansion import Expression
+from boxkernels._ops.precision import cast, precision_for
+from boxkernels._ops.program import QueryKind, compile_query, conjunction_of
 
 _CONTIGUOUS = torch.contiguous_format
 
@@ -84,7 +84,7 @@ def forward(
     values = first.new_empty(plan.shape, dtype=precision)
     saved = torch.empty_like(values) if plan.saves else None
     boxes, sinks = ((values, first), (values, None)) if plan.intersects else (boxes, ())
-    _native.kernels(first).broadcast(
+    extension.kernels(first).broadcast(
         plan.operation, boxes, sinks, plan.program_for(first), tau, nu, plan.gumbel_shift,
         values, saved, None, None,
     )  # fmt: skip
@@ -122,7 +122,7 @@ def backward(
         sinks = [sink if sink is None else sink.zero_() for sink in sinks]
     # For an intersection, the first operand is the result's gradient.
     result, no_sink = ((upstream,), (None,)) if plan.intersects else ((), ())
-    _native.kernels(upstream).broadcast(
+    extension.kernels(upstream).broadcast(
         plan.operation, result + boxes, (*no_sink, *sinks), plan.program_for(boxes[0]), tau, nu,
         plan.gumbel_shift, values, saved, upstream, by_dimension,
     )  # fmt: skip

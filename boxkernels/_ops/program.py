@@ -5,7 +5,7 @@ import functools
 from array import array
 from typing import NamedTuple
 
-from boxkernels._expansion import Expansion, Expression, expand
+from boxkernels._ops.expansion import Expansion, Expression, expand
 
 
 class QueryKind(enum.IntEnum):

@@ -14,8 +14,8 @@ try:
     import boxkernels._cpu as cpu
 except ModuleNotFoundError as error:
     raise ImportError(
-        f"{os.path.dirname(__file__)} holds boxkernels' source, not a build. Run Python from "
-        "another folder, or install this one with `pip install --editable .`"
+        f"{os.path.dirname(os.path.dirname(__file__))} holds boxkernels' source, not a build. "
+        "Run Python from another folder, or install this one with `pip install --editable .`"
     ) from error
 
 __all__ = ["build_info", "cpu", "kernels"]

@@ -12,11 +12,12 @@ from torch import Tensor, is_grad_enabled
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 
-from boxkernels import _launch, _ops
-from boxkernels._arguments import Temperature, check_operands, check_temperatures
-from boxkernels._expansion import Expression
-from boxkernels._higher_order import reference_forward
-from boxkernels._launch import Operation, Plan
+from boxkernels._ops import broadcast as _launch
+from boxkernels._ops import operators as _ops
+from boxkernels._ops.arguments import Temperature, check_operands, check_temperatures
+from boxkernels._ops.broadcast import Operation, Plan
+from boxkernels._ops.expansion import Expression
+from boxkernels._ops.higher_order import reference_forward
 
 _ORDINARY_TYPES = (Tensor, torch.nn.Parameter)
 _SCORE = Operation.SCORE
