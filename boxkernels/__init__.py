@@ -5,6 +5,7 @@ loaded already, the public names are imported when the first of them is used.
 """
 
 import importlib
+import os
 import sys
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -80,6 +81,14 @@ def _load() -> None:
     sys.modules[__name__].__class__ = ModuleType
 
 
+def _prepare_for_fork() -> None:
+    """Once loaded, the extension keeps a child from waiting on threads that it did not inherit."""
+    if "torch" in sys.modules:
+        importlib.import_module(f"{__name__}._ops.extension")
+
+
 sys.modules[__name__].__class__ = _Unloaded
 if "torch" in sys.modules:
     _load()
+else:
+    os.register_at_fork(before=_prepare_for_fork)

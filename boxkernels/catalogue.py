@@ -1,66 +1,24 @@
 """Items prepared for search."""
 
-from typing import NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from boxkernels._ops import extension
-from boxkernels._ops.arguments import (
+from boxkernels._ops.arguments import check_table, result_dtype
+from boxkernels._ops.extension import has_kernels
+from boxkernels._ops.raw_weights import refuse_raw_weight
+from boxkernels._ops.searchable import Searchable
+from boxkernels._ops.temperatures import (
     DEFAULT_INTERSECTION_TEMP,
     DEFAULT_VOLUME_TEMP,
     Temperature,
-    check_table,
+    as_operands,
     check_temperatures,
-    result_dtype,
 )
-from boxkernels._ops.precision import precision_for
-from boxkernels.geometry import log_volume
+from boxkernels._ops.torch_internals import is_direct
 
 __all__ = ["Catalogue"]
-
-_TILE = 32  # kBoundTile in csrc/core/search.h
-
-
-class Searchable(NamedTuple):
-    """A catalogue as csrc/binding/search_call.h reads it."""
-
-    items: Tensor
-    float64: bool
-    tau: Temperature
-    nu: Temperature
-    gumbel_shift: bool
-    order: Tensor | None = None
-    bounds: Tensor | None = None
-
-    @staticmethod
-    def of(items: Tensor, tau: Temperature, nu: Temperature, gumbel_shift: bool) -> "Searchable":
-        check_table("items", items)
-        check_temperatures(tau, nu, items)
-        if not (items.is_cpu or items.is_cuda):
-            raise ValueError(f"items must be on the CPU or a CUDA device, not {items.device}")
-        tau, nu = (t.detach().clone() if isinstance(t, Tensor) else t for t in (tau, nu))
-        float64 = precision_for(result_dtype([items]), tau, nu) == torch.float64
-        return Searchable(items.detach().resolve_neg(), float64, tau, nu, bool(gumbel_shift))
-
-    @property
-    def precision(self) -> torch.dtype:
-        return torch.float64 if self.float64 else torch.float32
-
-    def with_bounds(self) -> "Searchable":
-        # Small items fit inside more queries. Met first, they raise the bar early, and items that
-        # share a tile tend to fall below it together.
-        volumes = log_volume(
-            self.items,
-            intersection_temp=self.tau,
-            volume_temp=self.nu,
-            gumbel_shift=self.gumbel_shift,
-        )
-        size, _, dims = self.items.shape
-        bounds = self.items.new_empty((-(-size // _TILE), dims, 3, _TILE), dtype=self.precision)
-        prepared = self._replace(order=volumes.argsort(), bounds=bounds)
-        extension.kernels(self.items).prepare(prepared)
-        return prepared
 
 
 class Catalogue:
@@ -78,9 +36,18 @@ class Catalogue:
         volume_temp: Temperature = DEFAULT_VOLUME_TEMP,
         gumbel_shift: bool = False,
     ) -> None:
-        view = Searchable.of(items, intersection_temp, volume_temp, gumbel_shift)
-        snapshot = view.items.clone(memory_format=torch.contiguous_format)
-        self._searchable = view._replace(items=snapshot).with_bounds()
+        check_table("items", items)
+        check_temperatures(intersection_temp, volume_temp, items)
+        tau, nu, snapshot = map(_snapshot, (*as_operands(intersection_temp, volume_temp), items))
+        self._searchable = Searchable(snapshot, False, tau, nu, bool(gumbel_shift))
+        # Items that are traced, or on another device, are left for each search to prepare.
+        traced = torch.compiler.is_compiling() or not is_direct((tau, nu, snapshot))
+        if has_kernels(items) and not traced:
+            refuse_raw_weight("items", items)
+            unprepared = Searchable.of(
+                snapshot, tau, nu, bool(gumbel_shift), least=result_dtype([items])
+            )
+            self._searchable = unprepared.with_bounds()
 
     def __len__(self) -> int:
         return len(self._searchable.items)
@@ -88,3 +55,9 @@ class Catalogue:
     def __repr__(self) -> str:
         items = self._searchable.items
         return f"Catalogue({len(items):,} items, D={items.shape[-1]}, device={items.device})"
+
+
+def _snapshot(value: Any) -> Any:
+    if not isinstance(value, Tensor):
+        return value
+    return value.detach().clone(memory_format=torch.contiguous_format)

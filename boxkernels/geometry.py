@@ -3,16 +3,15 @@
 import torch
 from torch import Tensor
 
-from boxkernels._ops.arguments import (
+from boxkernels._ops.arguments import check_boxes, check_members, neutral_where_masked
+from boxkernels._ops.broadcast import INTERSECT, LOG_VOLUME
+from boxkernels._ops.route import call
+from boxkernels._ops.temperatures import (
     DEFAULT_INTERSECTION_TEMP,
     DEFAULT_VOLUME_TEMP,
     Temperature,
-    check_boxes,
-    check_members,
-    neutral_where_masked,
+    as_operands,
 )
-from boxkernels._ops.broadcast import Operation
-from boxkernels._ops.route import evaluate
 
 __all__ = ["intersect", "log_volume"]
 
@@ -29,9 +28,8 @@ def log_volume(
     The temperatures are as in `score`. `intersection_temp` matters only with `gumbel_shift`.
     """
     check_boxes("boxes", boxes)
-    return evaluate(
-        Operation.LOG_VOLUME, (boxes,), (), intersection_temp, volume_temp, gumbel_shift
-    )
+    tau, nu = as_operands(intersection_temp, volume_temp)
+    return call(LOG_VOLUME, (tau, nu, boxes), ((), bool(gumbel_shift)))[0]
 
 
 def intersect(
@@ -57,4 +55,4 @@ def intersect(
     if members.shape[0] == 0:
         members = members.sum(0, keepdim=True)
         members = neutral_where_masked(members, members.new_zeros((), dtype=torch.bool))
-    return evaluate(Operation.INTERSECT, (members,), (), intersection_temp, 1.0, False)
+    return call(INTERSECT, (*as_operands(intersection_temp, 0.0), members), ((), False))[0]

@@ -1,17 +1,24 @@
 """Trainable tables of boxes."""
 
 import math
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+from typing_extensions import Self
 
+from boxkernels._ops.arguments import check_table
 from boxkernels._ops.indices import sparse_rows
+from boxkernels._ops.options import check_choice
+from boxkernels._ops.raw_weights import note_raw_weight
+from boxkernels._ops.torch_internals import in_transform, may_have_tangent
 
 __all__ = ["BoxEmbedding", "SparseBoxEmbedding"]
 
 Parameterization = Literal["corners", "lower_side"]
+# A state dict records its parameterization by its place here, so new ones go last.
+_PARAMETERIZATIONS = get_args(Parameterization)
 
 _STARTING_SIDE = 0.1  # As a share of the scale.
 
@@ -45,10 +52,7 @@ class BoxEmbedding(torch.nn.Module):
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
-        if parameterization not in ("corners", "lower_side"):
-            raise ValueError(
-                f'parameterization must be "corners" or "lower_side", got {parameterization!r}'
-            )
+        check_choice("parameterization", parameterization, _PARAMETERIZATIONS)
         if num_boxes < 0 or dim < 1:
             raise ValueError(f"num_boxes must be >= 0 and dim >= 1, got {num_boxes} and {dim}")
         if not 0 < scale < torch.inf:
@@ -57,6 +61,20 @@ class BoxEmbedding(torch.nn.Module):
         self.parameterization, self.scale, self.sparse = parameterization, scale, sparse
         self.weight = torch.nn.Parameter(torch.empty(num_boxes, 2, dim, device=device, dtype=dtype))
         self.reset_parameters()
+        self._note_weight()
+
+    @classmethod
+    def from_pretrained(cls, boxes: Tensor, freeze: bool = True, **options: Any) -> Self:
+        """A table whose weight is the corners `boxes` `[N, 2, D]` themselves, not a copy.
+
+        It is not trained unless `freeze` is False. The options are those of the constructor.
+        """
+        check_table("boxes", boxes)
+        module = cls(
+            len(boxes), boxes.shape[-1], parameterization="corners", device="meta", **options
+        )
+        module.weight = torch.nn.Parameter(boxes.detach(), requires_grad=not freeze)
+        return module
 
     @torch.no_grad()
     def reset_parameters(self) -> None:
@@ -68,12 +86,48 @@ class BoxEmbedding(torch.nn.Module):
         """The boxes `[..., 2, D]` at indices `[...]`."""
         return self._corners(_lookup(self.weight, indices, self.sparse))
 
+    def look_up(self, indices: Tensor, *, sparse: bool) -> Tensor:
+        """The same, with a gradient that is sparse or not whatever the module's own setting."""
+        return self._corners(_lookup(self.weight, indices, sparse))
+
     def boxes(self) -> Tensor:
         """Every box, `[num_boxes, 2, D]`."""
         return self._corners(self.weight)
 
     def extra_repr(self) -> str:
         return f"{self.num_boxes}, {self.dim}, parameterization={self.parameterization!r}"
+
+    def get_extra_state(self) -> Tensor:
+        """What `weight` means. It is a tensor, since some file formats hold nothing else."""
+        # The scale of plain corners only says where they started.
+        scale = 0.0 if self.parameterization == "corners" else self.scale
+        place = _PARAMETERIZATIONS.index(self.parameterization)
+        return torch.tensor([place, scale], dtype=torch.float64, device="cpu")
+
+    def set_extra_state(self, state: Tensor) -> None:
+        place, scale = state.tolist()
+        stored = _PARAMETERIZATIONS[round(place)]
+        # A state dict may have been cast to a narrower dtype.
+        own_scale = self.get_extra_state()[1].to(state.dtype).item()
+        if stored != self.parameterization or not math.isclose(scale, own_scale, rel_tol=1e-6):
+            options = f"parameterization={stored!r}" + (f", scale={scale:g}" if scale else "")
+            raise RuntimeError(
+                f"the stored weight would mean other boxes here; load it into a BoxEmbedding with "
+                f"{options}"
+            )
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *others: Any) -> None:
+        # A bare weight is taken at its word. Any other is checked before it is copied.
+        self.set_extra_state(state_dict.setdefault(f"{prefix}_extra_state", self.get_extra_state()))
+        super()._load_from_state_dict(state_dict, prefix, *others)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._note_weight()
+
+    def _note_weight(self) -> None:
+        if self.parameterization != "corners":
+            note_raw_weight(self)
 
     def _corners(self, rows: Tensor) -> Tensor:
         if self.parameterization == "corners":
@@ -83,15 +137,32 @@ class BoxEmbedding(torch.nn.Module):
 
 
 class _PassesForEmbedding(torch.nn.Embedding):
+    """The attributes that code written for a `torch.nn.Embedding` reads."""
+
+    num_boxes: int
+    dim: int
+    padding_idx, max_norm, norm_type, scale_grad_by_freq = None, None, 2.0, False
+
     def __init__(self) -> None:
         torch.nn.Module.__init__(self)
 
+    @property
+    def num_embeddings(self) -> int:  # type: ignore[override]
+        return self.num_boxes
 
-class SparseBoxEmbedding(BoxEmbedding, _PassesForEmbedding):
+    @property
+    def embedding_dim(self) -> int:  # type: ignore[override]
+        return self.dim
+
+
+class SparseBoxEmbedding(BoxEmbedding, _PassesForEmbedding):  # type: ignore[misc]
     """`BoxEmbedding(sparse=True)` that also counts as a `torch.nn.Embedding`, the only module from
-    which `DistributedDataParallel` expects a sparse gradient."""
+    which `DistributedDataParallel` expects a sparse gradient. NCCL cannot reduce one, so use
+    the gloo back end."""
 
     def __init__(self, num_boxes: int, dim: int, **options: Any) -> None:
+        if not options.pop("sparse", True):
+            raise ValueError("a SparseBoxEmbedding is always sparse; use BoxEmbedding")
         super().__init__(num_boxes, dim, sparse=True, **options)
 
 
@@ -106,7 +177,8 @@ def place_at_random(
 
 
 def _lookup(table: Tensor, indices: Tensor, sparse: bool) -> Tensor:
-    if sparse:
+    # torch.func and forward mode have no sparse derivatives.
+    if sparse and not (in_transform() or may_have_tangent((table,))):
         return _SparseLookup.apply(table, indices)  # type: ignore[no-any-return]
     return functional.embedding(indices, table.flatten(1)).view(*indices.shape, *table.shape[1:])
 

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from boxkernels._ops.expansion import AND, NOT, OR, Expression
+from boxkernels._ops.torch_internals import teach_dynamo_invert
 
 __all__ = ["Box"]
 
@@ -31,7 +32,7 @@ class Box:
         if not isinstance(boxes, Tensor):
             raise TypeError(f"boxes must be a tensor [..., 2, D], got {type(boxes).__name__}")
         if is_dynamo_compiling():
-            import boxkernels._ops.dynamo  # noqa: F401
+            teach_dynamo_invert(Box)
         self.leaves: tuple[Tensor, ...] = (boxes,)
         self.expression: Expression = (0,)
 
@@ -81,6 +82,15 @@ class Box:
                 leaves += (leaf,)
         renumbered = [token if token < 0 else positions[token] for token in other.expression]
         return _compose(leaves, (*self.expression, *renumbered, *operators))
+
+
+def split_query(query: Tensor | Box) -> tuple[tuple[Tensor, ...], Expression]:
+    """A query's leaves and its expression over them."""
+    if isinstance(query, Tensor):
+        return (query,), (0,)
+    if isinstance(query, Box):
+        return query.leaves, query.expression
+    raise TypeError(f"query must be a tensor [..., 2, D] or a Box, got {type(query).__name__}")
 
 
 def _compose(leaves: tuple[Tensor, ...], expression: Expression) -> Box:

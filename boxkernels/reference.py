@@ -18,22 +18,23 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import softplus
 
 from boxkernels._ops.arguments import (
-    DEFAULT_INTERSECTION_TEMP,
-    DEFAULT_VOLUME_TEMP,
-    Temperature,
     check_boxes,
     check_members,
     check_pairs,
-    check_temperature_values,
     neutral_where_masked,
     result_dtype,
-    split_query,
 )
-from boxkernels._ops.expansion import NOT, Expansion, Expression, expand
-from boxkernels.query import Box
+from boxkernels._ops.expansion import NOT, Expression, SignedSum, expand
+from boxkernels._ops.exportable import expm1, log1p, softplus
+from boxkernels._ops.temperatures import (
+    DEFAULT_INTERSECTION_TEMP,
+    DEFAULT_VOLUME_TEMP,
+    Temperature,
+    check_temperature_values,
+)
+from boxkernels.query import Box, split_query
 
 __all__ = ["evaluate", "intersect", "log_score", "log_volume", "row_losses", "score"]
 
@@ -240,15 +241,15 @@ class _Geometry(NamedTuple):
         def soft(nu: Temperature) -> Tensor:
             tail = _softplus_tail(width)
             x, t = (width / nu).clamp(min=-tail), (cut / nu).clamp(max=2)
-            lost = torch.log1p(torch.sigmoid(x) * torch.expm1(-t)) / softplus(x, 1, tail)
-            return torch.where(t < 1, torch.log1p(lost), plain)
+            lost = log1p(torch.sigmoid(x) * expm1(-t)) / softplus(x, 1, tail)
+            return torch.where(t < 1, log1p(lost), plain)
 
         def hard() -> Tensor:
             is_small = 2 * cut < width
             lost = torch.where(is_small, cut, 0) / torch.where(is_small, width, 1)
-            return torch.where(is_small, torch.log1p(-lost), plain)
+            return torch.where(is_small, log1p(-lost), plain)
 
-        outside = -torch.expm1(_soft_or_hard(self.nu, soft, hard).sum(-1))
+        outside = -expm1(_soft_or_hard(self.nu, soft, hard).sum(-1))
         return _log_of_positive(outside, noise=math.exp(_LOG_FLOOR))
 
     def log_floor(self, like: Tensor) -> Tensor:
@@ -260,7 +261,7 @@ class _Geometry(NamedTuple):
 
 
 def _log_signed_sum(
-    expansion: Expansion,
+    expansion: SignedSum,
     leaves: Sequence[Tensor],
     item: Tensor,
     log_common: Tensor,

@@ -1,34 +1,29 @@
 """Exact search of a catalogue, without the matrix of all scores."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
-from boxkernels._ops import extension
-from boxkernels._ops.arguments import (
+from boxkernels._ops.arguments import check_table
+from boxkernels._ops.exclude import Exclude, split_exclude
+from boxkernels._ops.indices import check_index_tensor
+from boxkernels._ops.operation import Settings
+from boxkernels._ops.options import check_count
+from boxkernels._ops.route import call
+from boxkernels._ops.search import RANK, TOP_K, Inputs, Search, query_batch
+from boxkernels._ops.searchable import Searchable
+from boxkernels._ops.temperatures import (
     DEFAULT_INTERSECTION_TEMP,
     DEFAULT_VOLUME_TEMP,
     Temperature,
-    batch_shape,
-    broadcasts_to,
-    check_alike,
-    check_boxes,
-    result_dtype,
-    split_query,
+    as_operands,
 )
-from boxkernels._ops.exclude import Exclude, read_exclusions
-from boxkernels._ops.indices import check_index_range, check_index_tensor
-from boxkernels._ops.options import check_count
-from boxkernels._ops.program import compile_query
-from boxkernels.catalogue import Catalogue, Searchable
-from boxkernels.query import Box
+from boxkernels.catalogue import Catalogue
+from boxkernels.query import Box, split_query
 
 __all__ = ["TopK", "rank", "topk"]
-
-# Preparing the items costs about as much as scoring them for this many queries.
-_QUERIES_WORTH_PREPARING = 8
 
 
 class TopK(NamedTuple):
@@ -69,12 +64,8 @@ def topk(
         in indices of -1, with log scores of -inf.
     """
     k = check_count("k", k, 0)
-    search = _Search(query, _searchable(items, intersection_temp, volume_temp, gumbel_shift))
-    boxes = search.catalogue.items
-    log_scores = boxes.new_empty((*search.batch, k), dtype=search.dtype)
-    indices = torch.empty_like(log_scores, dtype=torch.int64)
-    search.run(exclude, bias, None, log_scores, indices.view(math.prod(search.batch), k))
-    return TopK(log_scores, indices)
+    catalogue = _searchable(items, intersection_temp, volume_temp, gumbel_shift)
+    return TopK(*_search(TOP_K, query, catalogue, exclude, bias, None, (k,)))
 
 
 def rank(
@@ -96,95 +87,36 @@ def rank(
     """
     catalogue = _searchable(items, intersection_temp, volume_temp, gumbel_shift)
     check_index_tensor("targets", targets, catalogue.items)
-    check_index_range("targets", targets, len(catalogue.items))
-    search = _Search(query, catalogue, targets.shape)
-    ranks = targets.new_empty(search.batch, dtype=torch.int64)
-    search.run(
-        exclude, bias, targets.long().expand(search.batch).contiguous(), None, ranks.view(-1)
-    )
-    return ranks
+    return _search(RANK, query, catalogue, exclude, bias, targets, ())[0]
 
 
 def _searchable(
     items: Tensor | Catalogue, tau: Temperature | None, nu: Temperature | None, shift: bool | None
 ) -> Searchable:
     if not isinstance(items, Catalogue):
+        check_table("items", items)
         tau = DEFAULT_INTERSECTION_TEMP if tau is None else tau
-        return Searchable.of(items, tau, DEFAULT_VOLUME_TEMP if nu is None else nu, bool(shift))
+        tau, nu = as_operands(tau, DEFAULT_VOLUME_TEMP if nu is None else nu)
+        return Searchable(items, False, tau, nu, bool(shift))
     if any(argument is not None for argument in (tau, nu, shift)):
         raise ValueError("give intersection_temp, volume_temp and gumbel_shift to the Catalogue")
     return items._searchable
 
 
-class _Search:
-    def __init__(
-        self, query: Tensor | Box, catalogue: Searchable, targets: tuple[int, ...] = ()
-    ) -> None:
-        self.leaves, expression = split_query(query)
-        for leaf in self.leaves:
-            check_boxes("query", leaf)
-            check_alike("query", leaf, "items", catalogue.items)
-        self.program = compile_query(expression)
-        shapes = [leaf.shape for leaf in self.leaves]
-        try:
-            self.batch = batch_shape([(*targets, 2, 1), *shapes])
-        except ValueError:
-            raise ValueError(
-                f"the leading dimensions of query {[list(shape) for shape in shapes]} do not "
-                f"broadcast{f' with targets {list(targets)}' if targets else ''}"
-            ) from None
-        self.dtype = result_dtype([catalogue.items, *self.leaves])
-        if self.dtype == torch.float64 and not catalogue.float64:
-            catalogue = catalogue._replace(float64=True, order=None, bounds=None)
-        if catalogue.bounds is None and math.prod(self.batch) >= _QUERIES_WORTH_PREPARING:
-            catalogue = catalogue.with_bounds()
-        self.catalogue = catalogue
-
-    def run(
-        self,
-        exclude: Exclude,
-        bias: Tensor | None,
-        targets: Tensor | None,
-        log_scores: Tensor | None,
-        results: Tensor,
-    ) -> None:
-        items = self.catalogue.items
-        exclusions = read_exclusions(exclude, self.batch, items)
-        rows = None if bias is None else self._bias_rows(bias)
-        if results.numel() == 0:
-            return
-        box = items.shape[1:]
-        leaves = tuple(
-            leaf.detach().resolve_neg().expand(*self.batch, *box).reshape(len(results), *box)
-            for leaf in self.leaves
-        )
-        extension.kernels(items).search(
-            self.catalogue,
-            leaves,
-            self.program.words,
-            self.dtype == torch.float64,
-            *exclusions,
-            rows,
-            targets,
-            log_scores,
-            results,
-        )
-
-    def _bias_rows(self, bias: Tensor) -> Tensor:
-        """`[queries, M]`, with contiguous rows, which take no memory if they are all the same."""
-        items = self.catalogue.items
-        if (
-            not isinstance(bias, Tensor)
-            or not bias.is_floating_point()
-            or bias.layout != torch.strided
-        ):
-            raise TypeError("bias must be a dense tensor of floating-point numbers")
-        if bias.device != items.device:
-            raise ValueError(f"bias is on {bias.device} but the items are on {items.device}")
-        if bias.shape[-1:] != items.shape[:1] or not broadcasts_to(bias.shape[:-1], self.batch):
-            raise ValueError(
-                f"bias {list(bias.shape)} must be [{len(items)}] or [..., {len(items)}], with "
-                f"leading dimensions that broadcast to the queries' {list(self.batch)}"
-            )
-        rows = bias.detach().to(self.dtype).resolve_neg().contiguous()
-        return rows.expand(*self.batch, -1).reshape(math.prod(self.batch), len(items))
+def _search(
+    operation: Search,
+    query: Tensor | Box,
+    catalogue: Searchable,
+    exclude: Exclude,
+    bias: Tensor | None,
+    targets: Tensor | None,
+    own_settings: Settings,
+) -> Sequence[Tensor]:
+    leaves, expression = split_query(query)
+    items, _, tau, nu, gumbel_shift, order, bounds = catalogue
+    pairs, parts = split_exclude(
+        exclude, items, lambda: math.prod(query_batch(leaves, items, targets))
+    )
+    inputs = Inputs(tau, nu, items, order, bounds, pairs, bias, targets, leaves, parts)
+    operands = tuple([x.detach() if isinstance(x, Tensor) else x for x in inputs.flat()])
+    return call(operation, operands, (expression, gumbel_shift, *own_settings))

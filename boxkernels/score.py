@@ -2,19 +2,17 @@
 
 from torch import Tensor
 
-from boxkernels._ops.arguments import (
+from boxkernels._ops.broadcast import LOG_SCORE, SCORE
+from boxkernels._ops.route import call
+from boxkernels._ops.temperatures import (
     DEFAULT_INTERSECTION_TEMP,
     DEFAULT_VOLUME_TEMP,
     Temperature,
-    split_query,
+    as_operands,
 )
-from boxkernels._ops.broadcast import Operation
-from boxkernels._ops.route import evaluate
-from boxkernels.query import Box
+from boxkernels.query import Box, split_query
 
 __all__ = ["log_score", "score"]
-
-_SCORE, _LOG_SCORE = Operation.SCORE, Operation.LOG_SCORE
 
 
 def score(
@@ -41,9 +39,8 @@ def score(
         quickly as D grows, so train and rank on `log_score`.
     """
     leaves, expression = split_query(query)
-    return evaluate(
-        _SCORE, (item, *leaves), expression, intersection_temp, volume_temp, gumbel_shift
-    )
+    tau, nu = as_operands(intersection_temp, volume_temp)
+    return call(SCORE, (tau, nu, item, *leaves), (expression, bool(gumbel_shift)))[0]
 
 
 def log_score(
@@ -60,9 +57,8 @@ def log_score(
     `~Box(query)`, which stays accurate when p rounds to 1.
     """
     leaves, expression = split_query(query)
-    return evaluate(
-        _LOG_SCORE, (item, *leaves), expression, intersection_temp, volume_temp, gumbel_shift
-    )
+    tau, nu = as_operands(intersection_temp, volume_temp)
+    return call(LOG_SCORE, (tau, nu, item, *leaves), (expression, bool(gumbel_shift)))[0]
 
 
 # `boxkernels.score` names both this module and the function, and the function wins. This keeps

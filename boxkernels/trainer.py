@@ -2,29 +2,32 @@
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from boxkernels._ops import extension
-from boxkernels._ops.arguments import (
+from boxkernels._ops.arguments import check_tables
+from boxkernels._ops.indices import check_index_range, check_index_tensor, check_weights
+from boxkernels._ops.options import check_amount, check_choice, check_count
+from boxkernels._ops.raw_weights import refuse_raw_weight
+from boxkernels._ops.temperatures import (
     DEFAULT_INTERSECTION_TEMP,
     DEFAULT_VOLUME_TEMP,
     Temperature,
-    check_tables,
     check_temperature_values,
+    precision_by_value,
 )
-from boxkernels._ops.indices import check_index_range, check_index_tensor, check_weights
-from boxkernels._ops.options import check_amount, check_count
+from boxkernels._ops.torch_internals import base_of
+from boxkernels.nn import BoxEmbedding
 
 __all__ = ["Trainer"]
 
 # One rate; a straight line from the epoch's first step to its last; or a tensor with each step's.
 LearningRate = float | tuple[float, float] | Tensor
 
-_LOSSES = ("nce", "softmax")
 # How many dimensions one native call sweeps, on the CPU and on a GPU. Between calls, which take a
 # fraction of a second, Python reports progress and sees Ctrl-C.
 _CPU_CALL_WORK, _GPU_CALL_WORK = 2**26, 2**27
@@ -41,9 +44,9 @@ class Trainer:
     the trainer holds its tables and its state, and continues as the original would.
 
     Args:
-        query_table: Contiguous boxes `[N, 2, D]`, float32 or float64, such as the `weight` of a
-            `BoxEmbedding` of plain corners.
-        item_table: The same, `[M, 2, D]`. It may be the same tensor.
+        query_table: A `BoxEmbedding` of corners, or contiguous boxes `[N, 2, D]`, float32 or
+            float64. A parameter is left as it is in any epoch in which it does not require grad.
+        item_table: The same, `[M, 2, D]`. It may be `query_table` itself.
         intersection_temp, volume_temp, gumbel_shift: As in `score`. They are not learned, but are
             attributes that may be changed between epochs.
         betas, eps: Adam's.
@@ -53,8 +56,8 @@ class Trainer:
 
     def __init__(
         self,
-        query_table: Tensor,
-        item_table: Tensor,
+        query_table: Tensor | BoxEmbedding,
+        item_table: Tensor | BoxEmbedding,
         *,
         intersection_temp: Temperature = DEFAULT_INTERSECTION_TEMP,
         volume_temp: Temperature = DEFAULT_VOLUME_TEMP,
@@ -64,6 +67,8 @@ class Trainer:
         seed: int = 0,
         freeze_items: bool = False,
     ) -> None:
+        query_table = _corners_of("query_table", query_table)
+        item_table = _corners_of("item_table", item_table)
         one_table = _check_trainable(query_table, item_table)
         if one_table and freeze_items:
             raise ValueError("freeze_items needs an item_table apart from query_table")
@@ -114,12 +119,10 @@ class Trainer:
             IndexError: An index is out of range. Nothing has changed.
             FloatingPointError: The loss became NaN. The tables are as they were before that step.
         """
-        query_table, item_table = self._tables
-        if self._current_layout() != self._layout:
-            raise RuntimeError("a table was moved or reshaped; make a new Trainer for it")
-        self._check_temperatures()
-        if loss not in _LOSSES:
-            raise ValueError(f'loss must be "nce" or "softmax", got {loss!r}')
+        item_table = self._tables[1]
+        self._check_unchanged()
+        moments = self._moments_in_use()
+        check_choice("loss", loss, list(extension.cpu.LOSSES))
         negatives = check_count("negatives", negatives, 0)
         negative_weight = check_amount("negative_weight", negative_weight)
         queries, items, weights = self._checked_pairs(queries, items, weights)
@@ -134,22 +137,22 @@ class Trainer:
         step_losses = torch.zeros_like(step_sizes)
         call_work = _CPU_CALL_WORK if item_table.is_cpu else _GPU_CALL_WORK
         steps_per_call = min(max(1, call_work // step_work), _MAX_CALL_STEPS)
-        key = self._key()
+        options = {
+            "loss": extension.cpu.LOSSES[loss],
+            "negatives": negatives,
+            "negative_weight": negative_weight,
+            "query_ids": queries,
+            "item_ids": items,
+            "key": self._key(),
+            "batch_size": batch_size,
+            "step_sizes": step_sizes,
+            "step_losses": step_losses,
+        }
         self._epochs += 1
-        trained = self._tables[:1] if self._item_moments is None else self._tables
         total = 0.0
         for first in range(0, steps, steps_per_call):
             end = min(steps, first + steps_per_call)
-            # Counted first: Ctrl-C is raised as soon as the call returns.
-            self._steps += end - first
-            torch.autograd.graph.increment_version(trained)
-            extension.kernels(item_table).train(
-                _LOSSES.index(loss), negatives, negative_weight,
-                query_table, self._query_moments, item_table, self._item_moments,
-                self.intersection_temp, self.volume_temp, bool(self.gumbel_shift),
-                *self._betas, self._eps, queries, items, weights, key, batch_size,
-                step_sizes, step_losses, first, end,
-            )  # fmt: skip
+            self._take_steps(first, end, moments, weights, options)
             total += math.fsum(losses := step_losses[first:end].tolist())
             if math.isnan(total):
                 failed = first + int(np.isnan(losses).argmax())
@@ -160,6 +163,7 @@ class Trainer:
                 )
             if progress is not None:
                 progress(min(pairs, end * batch_size) - first * batch_size)
+                self._check_unchanged()
         return total / pairs
 
     def samples(self, pairs: int, negatives: int) -> tuple[Tensor, Tensor]:
@@ -169,7 +173,9 @@ class Trainer:
         drawn = torch.empty(shape, dtype=torch.int64, device="cpu")
         order = drawn.new_empty(pairs)
         item_table = self._tables[1]
-        extension.cpu.draw_samples(self._key(), len(item_table), order, drawn)
+        extension.cpu.draw_samples(
+            key=self._key(), items=len(item_table), order=order, negatives=drawn
+        )
         return order.to(item_table.device), drawn.to(item_table.device)
 
     def state_dict(self) -> dict[str, Tensor]:
@@ -191,6 +197,82 @@ class Trainer:
         for name, tensor in own.items():
             tensor.copy_(state[name])
         self._steps, self._epochs = own["counts"].tolist()
+
+    def _take_steps(
+        self,
+        first: int,
+        end: int,
+        moments: list[Tensor | None],
+        weights: Tensor | None,
+        options: Mapping[str, Any],
+    ) -> None:
+        tau, nu = self.intersection_temp, self.volume_temp
+        precision = precision_by_value(self._tables[0].dtype, tau, nu)
+        # The kernels compute in their tables' dtype, so more precision takes copies. One table on
+        # both sides must stay one.
+        copies = {
+            tensor.data_ptr(): tensor.detach().to(precision)
+            for tensor in (*self._tables, *moments)
+            if tensor is not None
+        }
+        query_table, item_table, query_moments, item_moments = (
+            None if tensor is None else copies[tensor.data_ptr()]
+            for tensor in (*self._tables, *moments)
+        )
+        changed = [
+            tensor
+            for table, own in zip(self._tables, moments, strict=True)
+            if own is not None
+            for tensor in (table, own)
+        ]
+        torch.autograd.graph.increment_version(changed)
+        # Counted first: Ctrl-C is raised as soon as the call returns.
+        self._steps += end - first
+        try:
+            extension.kernels(self._tables[1]).train(
+                query_table=query_table,
+                item_table=item_table,
+                query_moments=query_moments,
+                item_moments=item_moments,
+                weights=None if weights is None else weights.to(precision),
+                tau=tau,
+                nu=nu,
+                gumbel_shift=bool(self.gumbel_shift),
+                beta1=self._betas[0],
+                beta2=self._betas[1],
+                epsilon=self._eps,
+                first_step=first,
+                end_step=end,
+                **options,
+            )
+        finally:
+            for tensor in changed:
+                if tensor.dtype != precision:
+                    tensor.detach().copy_(copies[tensor.data_ptr()])
+
+    def _moments_in_use(self) -> list[Tensor | None]:
+        """Each table's, or None if it is frozen. Only a parameter can ask to be frozen."""
+        frozen = [isinstance(t, torch.nn.Parameter) and not t.requires_grad for t in self._tables]
+        moments = [self._query_moments, self._item_moments]
+        if moments[0] is moments[1]:
+            frozen = [any(frozen)] * 2
+        moments = [
+            None if is_frozen else own for own, is_frozen in zip(moments, frozen, strict=True)
+        ]
+        if all(own is None for own in moments):
+            raise ValueError("both tables are frozen, so there is nothing to train")
+        return moments
+
+    def _check_unchanged(self) -> None:
+        """The kernels trust these, and any Python code between two calls could change them."""
+        if self._current_layout() != self._layout or not all(
+            own is None or (own.numel() == 2 * table.numel() and _fills_storage(own))
+            for table, own in zip(
+                self._tables, (self._query_moments, self._item_moments), strict=True
+            )
+        ):
+            raise RuntimeError("a table was moved or reshaped; make a new Trainer for it")
+        self._check_temperatures()
 
     def _check_temperatures(self) -> None:
         check_temperature_values("intersection_temp", self.intersection_temp, self._tables[1])
@@ -219,11 +301,11 @@ class Trainer:
             )
         if weights is not None:
             check_weights(weights, queries)
-            weights = weights.detach().to(self._tables[0].dtype).resolve_neg().contiguous()
+            weights = _contiguous_copy(weights.detach(), self._tables[0].dtype)
             if not ((weights >= 0) & weights.isfinite()).all():
                 raise ValueError("weights must be finite and not negative")
-        # Copies, so that the indices stay as checked whatever `progress` does.
-        return _int64_copy(queries), _int64_copy(items), weights
+        # Copies, so that they stay as checked whatever `progress` does.
+        return _contiguous_copy(queries, torch.int64), _contiguous_copy(items, torch.int64), weights
 
     def _step_sizes(self, learning_rate: LearningRate, steps: int) -> Tensor:
         """The rates with Adam's bias correction."""
@@ -241,8 +323,25 @@ class Trainer:
         return torch.from_numpy(rates * np.sqrt(second) / first)
 
 
-def _int64_copy(indices: Tensor) -> Tensor:
-    return indices.to(torch.int64, memory_format=torch.contiguous_format, copy=True)
+def _contiguous_copy(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    return tensor.to(dtype, memory_format=torch.contiguous_format, copy=True)
+
+
+def _corners_of(name: str, table: Tensor | BoxEmbedding) -> Tensor:
+    if not isinstance(table, BoxEmbedding):
+        return table
+    if table.parameterization != "corners":
+        raise ValueError(
+            f"{name} is a {table.parameterization!r} BoxEmbedding, but Trainer moves corners; "
+            "train it with nce_loss or softmax_loss and an optimiser"
+        )
+    return table.weight
+
+
+def _fills_storage(tensor: Tensor) -> bool:
+    """Whether a tensor is contiguous, and its storage has not been shrunk under it."""
+    end = tensor.storage_offset() * tensor.element_size() + tensor.nbytes
+    return tensor.is_contiguous() and end <= tensor.untyped_storage().nbytes()
 
 
 def _zero_moments(table: Tensor) -> Tensor:
@@ -253,15 +352,15 @@ def _check_trainable(query_table: Tensor, item_table: Tensor) -> bool:
     """Check that the kernels can update both in place, and return whether they are one table."""
     check_tables(query_table, item_table)
     for name, table in (("query_table", query_table), ("item_table", item_table)):
-        if not (table.is_cpu or table.is_cuda):
-            raise ValueError(f"{name} must be on the CPU or a CUDA device, not {table.device}")
+        extension.require_kernels(name, table)
+        refuse_raw_weight(name, table)
         if table.dtype not in (torch.float32, torch.float64) or table.dtype != item_table.dtype:
             raise TypeError(
                 f"the tables must be both float32 or both float64; {name} is {table.dtype}"
             )
-        if not table.is_contiguous() or table.is_neg() or table.numel() == 0:
+        if not _fills_storage(table) or table.is_neg() or table.numel() == 0:
             raise ValueError(f"{name} must be contiguous and not empty, to be updated in place")
-        if (table._base if table._base is not None else table).grad_fn is not None:
+        if base_of(table).grad_fn is not None:
             raise ValueError(f"{name} was computed from other tensors, which would not be trained")
     spans = sorted((t.data_ptr(), t.data_ptr() + t.nbytes) for t in (query_table, item_table))
     if spans[0] != spans[1] and spans[0][1] > spans[1][0]:

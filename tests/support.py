@@ -3,7 +3,11 @@
 import contextlib
 import inspect
 import json
+import os
 import random
+import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import torch
@@ -53,6 +57,31 @@ def capture(device):
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
             yield graph.replay
+
+
+@contextlib.contextmanager
+def handling(number, handler):
+    """A process that starts in the background ignores SIGINT, so a test must set its handler."""
+    previous = signal.signal(number, handler)
+    try:
+        yield
+    finally:
+        signal.signal(number, previous)
+
+
+def run_python(source, *arguments, **environment):
+    """Run a program in a fresh interpreter, and return what it prints."""
+    command = [sys.executable, "-c", source, *map(str, arguments)]
+    result = subprocess.run(
+        command, capture_output=True, text=True, env=os.environ | environment, timeout=300
+    )
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def stored_state(name):
+    """What version 0.1.0 saved, with the results that it went on to give."""
+    return torch.load(Path(__file__).parent / "fixtures" / "state_dicts_0.1.0.pt")[name]
 
 
 def leaf_count(formula):

@@ -135,3 +135,8 @@ def test_empty_shapes(api, device):
     assert api.log_volume(random_boxes(2, dims=0, device=device)).tolist() == [0, 0]
     assert api.intersect(random_boxes(0, 3, dims=4, device=device)).shape == (0, 2, 4)
     assert api.intersect(random_boxes(3, dims=0, device=device)).shape == (2, 0)
+
+
+def test_two_tensors_are_told_to_be_stacked():
+    with pytest.raises(TypeError, match=r"dim must be an integer.*torch\.stack"):
+        bk.intersect(*random_boxes(2, 3, dims=4))

@@ -223,3 +223,28 @@ def test_a_computed_table_cannot_take_a_sparse_gradient():
     query_table, *others = make_batch("cpu")
     with pytest.raises(ValueError, match="sparse=True"):
         bk.nce_loss(query_table * 2, *others, sparse=True)
+
+
+@both_losses
+@pytest.mark.parametrize("override", [None, False, True])
+@pytest.mark.parametrize("sparse", [(False, False), (True, False), (False, True), (True, True)])
+@pytest.mark.parametrize("parameterization", ["corners", "lower_side"])
+def test_modules_as_tables(device, loss, parameterization, sparse, override):
+    indices = make_batch(device)[2:]
+    modules = [
+        bk.nn.BoxEmbedding(rows, 5, parameterization=parameterization, scale=1.0, sparse=flag).to(
+            device
+        )
+        for rows, flag in zip((6, 11), sparse, strict=True)
+    ]
+    weights = [module.weight for module in modules]
+    actual = loss(*modules, *indices, sparse=override, **SOFT)
+    expected = by_definition(loss, *[module.boxes() for module in modules], *indices, **SOFT).mean()
+    assert_log_close(actual, expected, 1e-5)
+    gradients = torch.autograd.grad(actual, weights)
+    assert tuple(g.is_sparse for g in gradients) == (
+        sparse if override is None else (override,) * 2
+    )
+    assert_gradients_close(
+        [g.to_dense() for g in gradients], torch.autograd.grad(expected, weights)
+    )

@@ -1,11 +1,16 @@
 """`BoxEmbedding`, and training with it."""
 
+import copy
+import pickle
+
 import pytest
+import safetensors.torch
 import torch
+from support import random_boxes, stored_state
 
 import boxkernels as bk
 from boxkernels import reference
-from boxkernels.nn import BoxEmbedding
+from boxkernels.nn import BoxEmbedding, SparseBoxEmbedding
 
 parameterizations = pytest.mark.parametrize("parameterization", ["corners", "lower_side"])
 
@@ -54,6 +59,86 @@ def test_device_and_dtype():
 def test_unknown_parameterization():
     with pytest.raises(ValueError, match="parameterization"):
         BoxEmbedding(7, 5, parameterization="centre")
+
+
+@parameterizations
+def test_a_stored_state_dict_loads(parameterization):
+    stored, embedding = (
+        stored_state(parameterization),
+        BoxEmbedding(3, 2, parameterization=parameterization),
+    )
+    embedding.load_state_dict(stored["state"])
+    torch.testing.assert_close(embedding.boxes(), stored["boxes"])
+    assert list(stored["state"]) == ["weight"]
+
+
+FORMS = [{}, {"parameterization": "lower_side"}, {"parameterization": "lower_side", "scale": 1.0}]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("saved", FORMS, ids=str)
+@pytest.mark.parametrize("loaded", FORMS, ids=str)
+def test_a_state_dict_loads_only_where_it_means_the_same(saved, loaded, dtype):
+    source, target = (torch.nn.Sequential(BoxEmbedding(7, 5, **form)) for form in (saved, loaded))
+    state = {name: tensor.to(dtype) for name, tensor in source.state_dict().items()}
+    state = safetensors.torch.load(safetensors.torch.save(state))
+    before = target[0].weight.clone()
+    if saved == loaded:
+        target.load_state_dict(state)
+        assert torch.equal(target[0].weight, state["0.weight"].float())
+    else:
+        with pytest.raises(RuntimeError, match=f"parameterization='{source[0].parameterization}'"):
+            target.load_state_dict(state)
+        assert torch.equal(target[0].weight, before)
+
+
+def test_corners_load_whatever_scale_they_started_from():
+    source, target = BoxEmbedding(7, 5, scale=3.0), BoxEmbedding(7, 5)
+    target.load_state_dict(source.state_dict())
+    assert torch.equal(target.boxes(), source.boxes())
+
+
+ROWS = torch.arange(3)
+TAKE_CORNERS = {
+    "loss": lambda table: bk.nce_loss(table, table, ROWS, ROWS, ROWS[:, None]),
+    "compiled loss": lambda table: torch.compile(bk.softmax_loss, backend="eager", fullgraph=True)(
+        table, table, ROWS, ROWS, ROWS[:, None]
+    ),
+    "trainer": lambda table: bk.Trainer(table, table),
+    "catalogue": bk.Catalogue,
+    "topk": lambda table: bk.topk(table, table.clone(), 1),
+    "rank": lambda table: bk.rank(table.clone(), table, torch.tensor(0)),
+}
+
+
+@pytest.mark.parametrize(
+    "remake",
+    [lambda m: m, copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m)), BoxEmbedding.double],
+)
+@pytest.mark.parametrize("name", TAKE_CORNERS)
+def test_a_weight_that_is_not_corners_is_refused(name, remake):
+    torch.compiler.reset()
+    embedding = remake(BoxEmbedding(7, 5, parameterization="lower_side"))
+    TAKE_CORNERS[name](embedding.boxes().detach())
+    for table in (embedding.weight, embedding.weight.detach()[2:]):
+        with pytest.raises(ValueError, match="weight of a 'lower_side' BoxEmbedding"):
+            TAKE_CORNERS[name](table)
+
+
+def test_the_trainer_refuses_a_module_that_is_not_corners():
+    with pytest.raises(ValueError, match="item_table is a 'lower_side' BoxEmbedding"):
+        bk.Trainer(BoxEmbedding(7, 5), BoxEmbedding(7, 5, parameterization="lower_side"))
+
+
+def test_a_sparse_table_passes_for_an_embedding():
+    boxes = random_boxes(7, dims=5)
+    embedding = SparseBoxEmbedding.from_pretrained(boxes, freeze=False, sparse=True)
+    assert isinstance(embedding, torch.nn.Embedding)
+    assert all(hasattr(embedding, name) for name in torch.nn.Embedding.__constants__)
+    assert (embedding.num_embeddings, embedding.embedding_dim) == (7, 5)
+    assert torch.equal(embedding(ROWS), boxes[:3])
+    assert torch.autograd.grad(embedding(ROWS).sum(), embedding.weight)[0].is_sparse
+    assert not SparseBoxEmbedding.from_pretrained(boxes).weight.requires_grad
 
 
 def train(api, device, parameterization):

@@ -1,34 +1,69 @@
 """Importing the package, and what it says about its build."""
 
-import subprocess
-import sys
-
+import pytest
 import torch
-from support import QUERIES, differentiate, random_inputs
+from support import QUERIES, differentiate, random_inputs, run_python
 
 import boxkernels as bk
 
-IMPORTS = """
+LAZY = """
+import runpy
 import sys
+
+sys.argv = ["boxkernels", "--help"]
+try:
+    runpy.run_module("boxkernels", run_name="__main__")
+except SystemExit:
+    assert not {"torch", "numpy"} & set(sys.modules)
 
 import boxkernels
 
+assert set(boxkernels.__all__) <= set(dir(boxkernels))
+assert not hasattr(boxkernels, "scores")
+assert "torch" not in sys.modules
+"""
+
+USE = """
+import sys
+
+import boxkernels
+import torch
+
+box = boxkernels.nn.BoxEmbedding(1, 4).boxes()
+assert torch.allclose(boxkernels.score(box, box), boxkernels.reference.score(box, box))
+assert all(hasattr(boxkernels, name) for name in boxkernels.__all__)
 assert not {"pandas", "torch._dynamo"} & set(sys.modules)
 
 import boxkernels.score
-import torch
 from boxkernels import score
 from boxkernels.score import log_score
 
-box = boxkernels.nn.BoxEmbedding(1, 4).boxes()
 assert torch.allclose(score(box, box), log_score(box, box).exp())
-assert torch.allclose(boxkernels.score(box, box), boxkernels.reference.score(box, box))
+"""
+
+FIRST_USED_WHILE_COMPILING = """
+import boxkernels as bk
+import torch
+
+box = torch.rand(2, 4)
+compiled = torch.compile(lambda x: bk.log_score(~bk.Box(x), x), fullgraph=True, backend="eager")
+assert compiled(box) == bk.log_score(~bk.Box(box), box)
 """
 
 
-def test_import_forms_in_a_fresh_interpreter():
-    result = subprocess.run([sys.executable, "-c", IMPORTS], capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
+def test_help_does_not_import_torch():
+    assert "usage" in run_python(LAZY)
+
+
+@pytest.mark.parametrize(
+    "first", ["", "import torch", "import boxkernels.score", "from boxkernels import *"]
+)
+def test_import_orders(first):
+    run_python(first + USE)
+
+
+def test_a_name_first_used_in_compiled_code():
+    run_python(FIRST_USED_WHILE_COMPILING)
 
 
 def test_build_info(instruction_set):

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 import torch
-from support import SOFT, random_boxes, using_threads
+from support import SOFT, handling, random_boxes, stored_state, using_threads
 
 import boxkernels as bk
 from boxkernels import reference
@@ -151,7 +151,7 @@ def test_it_learns_with_every_default(instruction_set):
     users, items = torch.randint(40, (4000,)), torch.randint(15, (4000,)) * 4
     items += users % 4
     tables = bk.nn.BoxEmbedding(40, 16), bk.nn.BoxEmbedding(60, 16)
-    trainer = bk.Trainer(*[table.weight for table in tables])
+    trainer = bk.Trainer(*tables)
     losses = [trainer.epoch(users, items) for _ in range(40)]
     assert losses[-1] < losses[0]
     best = bk.topk(*[table.boxes() for table in tables], 15).indices
@@ -170,7 +170,7 @@ def test_progress_and_ctrl_c():
         signal.raise_signal(signal.SIGINT)
 
     reports.clear()
-    with pytest.raises(KeyboardInterrupt):
+    with handling(signal.SIGINT, signal.default_int_handler), pytest.raises(KeyboardInterrupt):
         trainer.epoch(*pairs, batch_size=2, progress=interrupt)
     assert len(reports) == 1
     assert math.isfinite(trainer.epoch(*pairs))
@@ -255,3 +255,68 @@ def test_bad_options_are_named(option):
     tables, pairs = make_data("cpu")
     with pytest.raises((TypeError, ValueError), match=next(iter(option))):
         bk.Trainer(*tables).epoch(*pairs, **option)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda table, _: table.resize_(1, 2, 5),
+        lambda table, _: table.set_(torch.zeros(1, 2, 5)),
+        lambda table, _: table.untyped_storage().resize_(4),
+        lambda _, trainer: trainer.state_dict()["item_moments"].set_(torch.zeros(1)),
+    ],
+    ids=["resized", "replaced", "storage shrunk", "moments replaced"],
+)
+def test_a_table_changed_by_the_progress_callback(change):
+    tables, pairs = make_data("cpu", pairs=5000)
+    trainer = bk.Trainer(*tables)
+    with pytest.raises((RuntimeError, ValueError), match="table"):
+        trainer.epoch(*pairs, batch_size=1, progress=lambda _: change(tables[1], trainer))
+
+
+@pytest.mark.parametrize("frozen", [0, 1])
+def test_a_frozen_parameter_is_left_alone(device, frozen):
+    before, pairs = make_data(device)
+    tables, both = [[torch.nn.Parameter(table.clone()) for table in before] for _ in range(2)]
+    trainer = bk.Trainer(*tables, **SOFT)
+    tables[frozen].requires_grad_(False)
+    # In a single step, each table moves as if the other did too.
+    trainer.epoch(*pairs)
+    bk.Trainer(*both, **SOFT).epoch(*pairs)
+    assert torch.equal(tables[frozen], before[frozen])
+    assert torch.equal(tables[1 - frozen], both[1 - frozen])
+
+    tables[frozen].requires_grad_(True)
+    trainer.epoch(*pairs)
+    assert not torch.equal(tables[frozen], before[frozen])
+
+
+def test_nothing_to_train():
+    tables, pairs = make_data("cpu")
+    with pytest.raises(ValueError, match="both tables are frozen"):
+        bk.Trainer(*map(bk.nn.BoxEmbedding.from_pretrained, tables)).epoch(*pairs)
+
+
+@pytest.mark.parametrize("one_table", [False, True])
+@pytest.mark.parametrize("as_tensor", [False, True])
+def test_temperatures_far_apart_train_as_in_float64(device, as_tensor, one_table):
+    tables, pairs = make_data(device)
+    tables = [table * 100 for table in tables]
+    exact = [table.double() for table in tables]
+    if one_table:
+        tables, exact = tables[1:] * 2, exact[1:] * 2
+    nu = torch.tensor(1e-5, device=device) if as_tensor else 1e-5
+    losses = [
+        bk.Trainer(*both, intersection_temp=100.0, volume_temp=nu).epoch(*pairs, batch_size=10)
+        for both in (tables, exact)
+    ]
+    assert losses[0] == losses[1]
+    torch.testing.assert_close(tables, [table.float() for table in exact], rtol=0, atol=0)
+
+
+def test_a_stored_state_dict_continues_alike():
+    stored, rows = stored_state("trainer"), torch.arange(3)
+    trainer = bk.Trainer(*stored["tables"])
+    trainer.load_state_dict(stored["state"])
+    trainer.epoch(rows, rows)
+    torch.testing.assert_close(stored["tables"], stored["next_tables"], rtol=0, atol=1e-7)

@@ -1,29 +1,12 @@
-"""The conventions for arguments, and their checks, shared by the kernels and the reference."""
+"""Check tensors of boxes, for the kernels and the reference alike."""
 
+import numbers
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from boxkernels._ops.expansion import Expression
-from boxkernels._ops.options import LARGEST, check_amount
-from boxkernels.query import Box
-
-Temperature = float | Tensor
-
-DEFAULT_INTERSECTION_TEMP = 0.02
-DEFAULT_VOLUME_TEMP = 1.0
-
 BOX_DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
-
-
-def split_query(query: Tensor | Box) -> tuple[tuple[Tensor, ...], Expression]:
-    """A query's leaves and its expression over them."""
-    if isinstance(query, Tensor):
-        return (query,), (0,)
-    if isinstance(query, Box):
-        return query.leaves, query.expression
-    raise TypeError(f"query must be a tensor [..., 2, D] or a Box, got {type(query).__name__}")
 
 
 def result_dtype(boxes: Sequence[Tensor]) -> torch.dtype:
@@ -89,57 +72,14 @@ def broadcasts_to(shape: Sequence[int], target: Sequence[int]) -> bool:
     return len(shape) <= len(target) and all(size == 1 or size == full for size, full in sizes)
 
 
-def check_temperature(name: str, temperature: Temperature, boxes: Tensor) -> None:
-    """Check what can be checked without reading a tensor, which would stall a GPU."""
-    if isinstance(temperature, Tensor):
-        if temperature.dtype not in BOX_DTYPES or temperature.layout != torch.strided:
-            raise TypeError(f"{name} must be a dense floating-point tensor or a float")
-        if temperature.dim() != 0 and temperature.shape != boxes.shape[-1:]:
-            raise ValueError(
-                f"{name} must have shape [] or [{boxes.shape[-1]}], got {list(temperature.shape)}"
-            )
-        # As elsewhere in PyTorch, a scalar on the CPU goes with any device.
-        if temperature.device != boxes.device and not (
-            temperature.is_cpu and temperature.dim() == 0
-        ):
-            raise ValueError(
-                f"{name} is on {temperature.device} but the boxes are on {boxes.device}"
-            )
-    else:
-        check_amount(name, temperature)
-
-
-def check_temperature_values(name: str, temperature: Temperature, boxes: Tensor) -> None:
-    """Also read a tensor on the CPU, as the kernels do."""
-    check_temperature(name, temperature, boxes)
-    if not isinstance(temperature, Tensor) or torch.compiler.is_compiling():
-        return
-    if temperature.is_cpu and not ((temperature >= 0) & (temperature.double() <= LARGEST)).all():
-        raise ValueError(f"{name} must be finite and not negative")
-
-
-def check_temperatures(tau: Temperature, nu: Temperature, boxes: Tensor) -> bool:
-    """Check both, and return whether both are plain numbers."""
-    if type(tau) is float and type(nu) is float and 0 <= tau <= LARGEST and 0 <= nu <= LARGEST:
-        return True
-    check_temperature("intersection_temp", tau, boxes)
-    check_temperature("volume_temp", nu, boxes)
-    return not (isinstance(tau, Tensor) or isinstance(nu, Tensor))
-
-
-def check_operands(
-    boxes: Sequence[Tensor], expression: Sequence[int], tau: Temperature, nu: Temperature
-) -> None:
-    """Check an item, the leaves of a query on it, if any, and the temperatures."""
-    check_pairs(boxes[1:], boxes[0])
-    check_temperatures(tau, nu, boxes[0])
-    if max([-1, *expression]) != len(boxes) - 2:
-        raise ValueError("expression does not match the boxes")
-
-
 def check_members(boxes: Tensor, dim: int, mask: Tensor | None) -> int:
     """Check the arguments of `intersect`, and return `dim` counted from the front."""
     check_boxes("boxes", boxes)
+    if not isinstance(dim, numbers.Integral):
+        raise TypeError(
+            f"dim must be an integer, got {type(dim).__name__}; "
+            "to intersect a with b, write intersect(torch.stack([a, b]), 0)"
+        )
     if not -boxes.dim() <= dim < boxes.dim() or dim % boxes.dim() >= boxes.dim() - 2:
         raise ValueError(
             f"dim must be a leading axis of boxes {list(boxes.shape)}, not one of the last two; "

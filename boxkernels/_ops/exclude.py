@@ -1,7 +1,12 @@
-"""Bring the forms of `exclude` into the three that csrc/core/search.h reads."""
+"""Bring the forms of `exclude` into those that the kernels and the reference read.
+
+An operator takes it as `pairs`, the (query, item) entries `[2, E]` of all its sparse matrices, and
+`parts`, its masks and lists of indices.
+"""
 
 import functools
 import math
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -9,77 +14,110 @@ from torch import Tensor
 
 from boxkernels._ops.arguments import broadcasts_to
 from boxkernels._ops.indices import check_index_range, check_index_tensor
+from boxkernels._ops.torch_internals import stored_positions
 
 Exclude = Tensor | list[Tensor] | tuple[Tensor, ...] | None
 
 
-class Exclusions(NamedTuple):
+class ExcludedPairs(NamedTuple):
+    """As in csrc/core/search/problem.h."""
+
     for_all: Tensor | None  # bool [M]
     per_query: Tensor | None  # bool [Q, M]
     keys: Tensor | None  # query × M + item, ascending
 
 
-def read_exclusions(exclude: Exclude, batch: tuple[int, ...], items: Tensor) -> Exclusions:
-    parts = [] if exclude is None else exclude if isinstance(exclude, (list, tuple)) else [exclude]
-    size, queries = len(items), math.prod(batch)
-    for_all, per_query, keys = [], [], []
-    for part in parts:
-        _check_part(part, batch, items)
-        shared = math.prod(part.shape[:-1]) == 1
-        if part.layout != torch.strided:
-            keys.append(_sparse_keys(part, size))
-        elif part.dtype == torch.bool:
-            if shared:
-                for_all.append(part.reshape(size))
-            else:
-                per_query.append(part.expand(*batch, size))
-        elif shared:
-            # The padding, -1, falls on the spare last place.
-            mask = part.new_zeros(size + 1, dtype=torch.bool)
-            for_all.append(mask.index_put_((part.flatten().long(),), mask.new_ones(()))[:size])
+def split_exclude(
+    exclude: Exclude, items: Tensor, count_queries: Callable[[], int]
+) -> tuple[Tensor | None, list[Tensor]]:
+    """`pairs` and `parts`."""
+    given = [] if exclude is None else exclude if isinstance(exclude, (list, tuple)) else [exclude]
+    pairs, parts = [], []
+    for part in given:
+        if not isinstance(part, Tensor):
+            raise TypeError(
+                f"exclude must be a tensor or a list of them, got {type(part).__name__}"
+            )
+        if part.layout == torch.strided:
+            parts.append(part)
+        elif part.shape != (shape := (count_queries(), items.shape[0])) or part.dense_dim():
+            raise ValueError(
+                f"a sparse exclude must have shape {list(shape)}, got {list(part.shape)}"
+            )
         else:
-            indices = part.expand(*batch, -1).reshape(queries, part.shape[-1]).long()
-            starts = torch.arange(queries, device=items.device)[:, None] * size
-            keys.append((starts + indices)[indices >= 0])
-    lists = sum(part.dim() == 1 and part.dtype != torch.bool for part in parts)
-    if lists > 1 and queries > 1:
+            pairs.append(stored_positions(part))
+    lists = sum([part.dim() == 1 and part.dtype != torch.bool for part in parts])
+    if lists > 1 and count_queries() > 1:
         raise ValueError(
             "exclude has several lists of indices. For one list per query, pad them with -1 into "
             "[..., E]; to exclude them all from every query, concatenate them"
         )
-    return Exclusions(_either(for_all), _either(per_query), _ascending(keys))
+    return (torch.cat(pairs, 1) if pairs else None), parts
 
 
-def _check_part(part: Tensor, batch: tuple[int, ...], items: Tensor) -> None:
-    if not isinstance(part, Tensor):
-        raise TypeError(f"exclude must be a tensor or a list of them, got {type(part).__name__}")
-    if part.device != items.device:
-        raise ValueError(f"exclude is on {part.device} but the items are on {items.device}")
-    if part.layout != torch.strided:
-        if part.shape != (shape := (math.prod(batch), len(items))) or part.dense_dim():
+def check_exclude(
+    pairs: Tensor | None, parts: Sequence[Tensor], batch: tuple[int, ...], items: Tensor
+) -> None:
+    if pairs is not None:
+        check_index_tensor("exclude", pairs, items)
+    size = items.shape[0]
+    for part in parts:
+        if part.device != items.device:
+            raise ValueError(f"exclude is on {part.device} but the items are on {items.device}")
+        if part.dim() == 0 or not broadcasts_to(part.shape[:-1], batch):
             raise ValueError(
-                f"a sparse exclude must have shape {list(shape)}, got {list(part.shape)}"
+                f"exclude {list(part.shape)} must be [..., M] or [..., E], with leading dimensions "
+                f"that broadcast to the queries' {list(batch)}"
             )
-        return
-    if part.dim() == 0 or not broadcasts_to(part.shape[:-1], batch):
-        raise ValueError(
-            f"exclude {list(part.shape)} must be [..., M] or [..., E], with leading dimensions "
-            f"that broadcast to the queries' {list(batch)}"
-        )
-    if part.dtype != torch.bool:
-        check_index_tensor("exclude", part, items)
-        check_index_range("exclude", part, len(items), least=-1)
-    elif part.shape[-1] != len(items):
-        raise ValueError(
-            f"a mask in exclude must have {len(items):,} columns, got {part.shape[-1]:,}"
-        )
+        if part.dtype != torch.bool:
+            check_index_tensor("exclude", part, items)
+        elif part.shape[-1] != size:
+            raise ValueError(
+                f"a mask in exclude must have {size:,} columns, got {part.shape[-1]:,}"
+            )
 
 
-def _sparse_keys(matrix: Tensor, size: int) -> Tensor:
-    indices: Tensor = matrix.to_sparse_coo()._indices()
-    rows, columns = indices.unbind()
-    check_index_range("exclude", columns, size)
-    return rows * size + columns
+def excluded_pairs(
+    pairs: Tensor | None, parts: Sequence[Tensor], batch: tuple[int, ...], size: int
+) -> ExcludedPairs:
+    """For the kernels. It reads the indices, and checks their range."""
+    queries = math.prod(batch)
+    for_all, per_query, keys = [], [], []
+    if pairs is not None:
+        rows, columns = pairs.long().unbind()
+        check_index_range("exclude", columns, size)
+        keys.append(rows * size + columns)
+    for part in parts:
+        if part.dtype != torch.bool:
+            check_index_range("exclude", part, size, least=-1)
+        if math.prod(part.shape[:-1]) == 1:
+            for_all.append(_as_mask(part, size).reshape(size))
+        elif part.dtype == torch.bool:
+            per_query.append(part.expand(*batch, size))
+        else:
+            indices = part.expand(*batch, -1).reshape(queries, part.shape[-1]).long()
+            starts = torch.arange(queries, device=part.device)[:, None] * size
+            keys.append((starts + indices)[indices >= 0])
+    return ExcludedPairs(_either(for_all), _either(per_query), _ascending(keys))
+
+
+def excluded_mask(pairs: Tensor | None, parts: Sequence[Tensor], scores: Tensor) -> Tensor:
+    """For the reference: whether each of the scores `[..., M]` is excluded."""
+    size = scores.shape[-1]
+    mask = torch.zeros(scores.shape, dtype=torch.bool, device=scores.device)
+    if pairs is not None:
+        mask = mask.flatten().index_fill(0, pairs[0] * size + pairs[1], True).view(scores.shape)
+    for part in parts:
+        mask = mask | _as_mask(part, size)
+    return mask
+
+
+def _as_mask(part: Tensor, size: int) -> Tensor:
+    if part.dtype == torch.bool:
+        return part
+    # The padding, -1, falls on a spare first place.
+    mask = part.new_zeros((*part.shape[:-1], 1 + size), dtype=torch.bool)
+    return mask.scatter(-1, part.long() + 1, True)[..., 1:]
 
 
 def _either(masks: list[Tensor]) -> Tensor | None:

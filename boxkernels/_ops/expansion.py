@@ -24,7 +24,7 @@ class Term(NamedTuple):
     leaves: tuple[int, ...]
 
 
-class Expansion(NamedTuple):
+class SignedSum(NamedTuple):
     """`common & (constant + Σ coefficient × leaves)`, with the terms in lexicographic order."""
 
     common: tuple[int, ...]
@@ -41,7 +41,7 @@ class Expansion(NamedTuple):
         return self.constant == 1 and len(self.terms) == 1
 
 
-def expand(expression: Expression) -> Expansion:
+def expand(expression: Expression) -> SignedSum:
     """Simplify and expand. Raises ValueError as soon as any part exceeds `MAX_TERMS`."""
     stack: list[_Polynomial] = []
     for token in expression:
@@ -62,7 +62,7 @@ def expand(expression: Expression) -> Expansion:
     common = functools.reduce(operator.and_, polynomial) if polynomial else 0
     constant = polynomial.pop(common, 0)
     terms = (Term(value, _members(key & ~common)) for key, value in polynomial.items())
-    return Expansion(_members(common), constant, tuple(sorted(terms, key=lambda t: t.leaves)))
+    return SignedSum(_members(common), constant, tuple(sorted(terms, key=lambda t: t.leaves)))
 
 
 def _check_size(terms: int) -> None:

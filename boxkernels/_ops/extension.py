@@ -18,17 +18,36 @@ except ModuleNotFoundError as error:
         "Run Python from another folder, or install this one with `pip install --editable .`"
     ) from error
 
-__all__ = ["build_info", "cpu", "kernels"]
+__all__ = ["build_info", "cpu", "has_kernels", "kernels", "require_kernels"]
 
 _torch = ctypes.CDLL(torch._C.__file__)
+
+
+def _address(name: str) -> int:
+    """Of a C function in torch, or in a library that torch has loaded."""
+    return ctypes.cast(getattr(_torch, name), ctypes.c_void_p).value or 0
+
+
 cpu.use_torch_threads(
-    *(
-        ctypes.cast(function, ctypes.c_void_p).value or 0
-        for function in (_torch.torch_parallel_for, _torch.torch_get_num_threads)
-    )
+    parallel_for=_address("torch_parallel_for"), thread_count=_address("torch_get_num_threads")
 )
+if hasattr(_torch, "omp_pause_resource_all"):
+    cpu.release_threads_before_fork(_address("omp_pause_resource_all"))
+else:  # An older OpenMP cannot let go of its threads, so a child must do without them.
+    os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
 if _chosen := os.environ.get("BOXKERNELS_CPU"):
     cpu.use_instruction_set(_chosen)
+
+
+def has_kernels(tensor: torch.Tensor) -> bool:
+    """Whether the kernels run on the tensor's device. ROCm's devices are called "cuda" too."""
+    return tensor.is_cpu or (tensor.is_cuda and torch.version.hip is None)
+
+
+def require_kernels(name: str, tensor: torch.Tensor) -> None:
+    if not has_kernels(tensor):
+        device = f"ROCm's {tensor.device}" if tensor.is_cuda else tensor.device
+        raise ValueError(f"{name} must be on the CPU or a CUDA device, not {device}")
 
 
 def kernels(tensor: torch.Tensor) -> ModuleType:

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 
 import torch
 
-LARGEST = 1e30
+from boxkernels._ops.extension import cpu
+
+_LARGEST = cpu.MAX_TEMPERATURE
 
 
 def check_count(name: str, count: int, least: int) -> int:
@@ -20,7 +22,7 @@ def check_count(name: str, count: int, least: int) -> int:
 def check_amount(name: str, amount: float) -> float:
     if not isinstance(amount, (float, int, numbers.Real)):
         raise TypeError(f"{name} must be a number, got {type(amount).__name__}")
-    if not 0 <= amount <= LARGEST:
+    if not 0 <= amount <= _LARGEST:
         raise ValueError(f"{name} must be finite and not negative, got {amount}")
     return float(amount)
 

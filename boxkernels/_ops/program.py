@@ -1,22 +1,15 @@
-"""Encode an expanded query as the 32-bit words that csrc/core/query.h reads."""
+"""Encode an expanded query as the 32-bit words that csrc/core/score/query.h reads."""
 
-import enum
 import functools
 from array import array
 from typing import NamedTuple
 
-from boxkernels._ops.expansion import Expansion, Expression, expand
-
-
-class QueryKind(enum.IntEnum):
-    BOX = 0
-    CONJUNCTION = 1
-    DIFFERENCE = 2
-    GENERAL = 3
+from boxkernels._ops.expansion import Expression, SignedSum, expand
+from boxkernels._ops.extension import cpu
 
 
 class Program(NamedTuple):
-    kind: QueryKind
+    kind: str  # one of cpu.QUERY_KINDS
     words: bytes
 
 
@@ -27,16 +20,16 @@ def compile_query(expression: Expression) -> Program:
 
 @functools.lru_cache(maxsize=128)
 def conjunction_of(count: int) -> Program:
-    return _encode(Expansion(tuple(range(count)), 1, ()))
+    return _encode(SignedSum(tuple(range(count)), 1, ()))
 
 
-def _encode(expansion: Expansion) -> Program:
+def _encode(expansion: SignedSum) -> Program:
     if expansion.is_conjunction and expansion.common:
-        kind = QueryKind.BOX if len(expansion.common) == 1 else QueryKind.CONJUNCTION
+        kind = "box" if len(expansion.common) == 1 else "conjunction"
     else:
-        kind = QueryKind.DIFFERENCE if expansion.is_difference else QueryKind.GENERAL
+        kind = "difference" if expansion.is_difference else "general"
 
-    words = array("i", [kind, expansion.constant, *_operands(expansion.common)])
+    words = array("i", [cpu.QUERY_KINDS[kind], expansion.constant, *_operands(expansion.common)])
     # The terms that the current one extends, with where each starts.
     branches: list[tuple[tuple[int, ...], int]] = []
     for coefficient, leaves in expansion.terms:

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "binding/temperatures.h"
-#include "core/table.h"
+#include "core/operands.h"
 
 namespace boxkernels {
 

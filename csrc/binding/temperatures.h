@@ -2,7 +2,7 @@
 #pragma once
 
 #include "binding/tensor.h"
-#include "core/problem.h"
+#include "core/operands.h"
 
 namespace boxkernels {
 
@@ -19,7 +19,7 @@ inline TemperatureSource read_temperature(const char* name, py::handle source, i
 
   for (int64_t dim = 0; dim < (scalar ? 1 : dims); ++dim) {
     const double value = values.at<double>(dim);
-    if (!(0 <= value && value <= 1e30)) {
+    if (!(0 <= value && value <= kMaxTemperature)) {
       throw py::value_error(
           py::str("{} must be finite and not negative, got {}").format(name, value));
     }

@@ -12,6 +12,7 @@
 namespace boxkernels {
 
 namespace py = pybind11;
+using namespace py::literals;
 
 inline void require(bool holds, const char* message) {
   if (!holds) throw std::invalid_argument(message);
@@ -26,7 +27,6 @@ struct TorchNames {
   PyObject* is_cpu = PyUnicode_InternFromString("is_cpu");
   std::array<PyObject*, 4> box_dtypes{from_torch("float32"), from_torch("float64"),
                                       from_torch("float16"), from_torch("bfloat16")};
-  PyObject* int64 = from_torch("int64");
 
   static PyObject* from_torch(const char* name) {
     return py::object(py::module_::import("torch").attr(name)).release().ptr();
@@ -71,14 +71,6 @@ class TensorView {
     for (int axis = 0; axis < rank(); ++axis) count *= size(axis);
     return count;
   }
-  bool is_contiguous() const {
-    int64_t expected = 1;
-    for (int axis = rank() - 1; axis >= 0; expected *= size(axis--)) {
-      if (size(axis) > 1 && stride(axis) != expected) return elements() == 0;
-    }
-    return true;
-  }
-  bool is_int64() const { return dtype_.ptr() == TorchNames::get().int64; }
   Dtype dtype() const {
     const auto& known = TorchNames::get().box_dtypes;
     for (size_t i = 0; i < known.size(); ++i) {

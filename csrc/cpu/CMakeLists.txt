@@ -1,9 +1,11 @@
-pybind11_add_module(_cpu module.cpp dispatch.cpp schedule_broadcast.cpp schedule_loss.cpp
-                    schedule_search.cpp schedule_training.cpp)
+add_compile_definitions(BK_INTERRUPTIBLE)
+pybind11_add_module(_cpu module.cpp runtime/dispatch.cpp runtime/watch.cpp
+                    broadcast/schedule.cpp loss/schedule.cpp search/schedule.cpp train/schedule.cpp)
 install(TARGETS _cpu DESTINATION boxkernels)
 
 function(add_instruction_set name)
-  add_library(${name} OBJECT slice.cpp tile.cpp loss.cpp step.cpp scan.cpp target.cpp)
+  add_library(${name} OBJECT broadcast/slice.cpp broadcast/all_pairs.cpp loss/loss.cpp
+              train/train.cpp search/search.cpp runtime/target.cpp)
   target_compile_definitions(${name} PRIVATE BK_TARGET=${name})
   # Only explicit multiply-adds are fused, so a formula rounds alike wherever it is inlined.
   target_compile_options(${name} PRIVATE ${ARGN} -ffp-contract=off -fno-math-errno)

@@ -1,53 +1,99 @@
 // boxkernels._cpu
 
+#include <pthread.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
-#include "binding/broadcast_call.h"
-#include "binding/search_call.h"
-#include "binding/training_call.h"
-#include "core/sampling.h"
-#include "cpu/dispatch.h"
-#include "cpu/schedule.h"
-#include "cpu/threads.h"
+#include "binding/broadcast.h"
+#include "binding/loss.h"
+#include "binding/search.h"
+#include "binding/train.h"
+#include "core/interruption.h"
+#include "core/train/sampling.h"
+#include "cpu/runtime/dispatch.h"
+#include "cpu/runtime/schedule.h"
+#include "cpu/runtime/threads.h"
 
 namespace boxkernels {
+namespace {
+
+// In dimensions swept. Less than this is over in a fraction of a second in any case.
+constexpr double kWorkWorthWatching = 1 << 24;
+
+void run_signal_handlers() {
+  const py::gil_scoped_acquire acquire;
+  if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+}
+
+bool handles_signals() {
+  const py::object main_thread = py::module_::import("threading").attr("main_thread")();
+  return main_thread.attr("ident").cast<unsigned long>() == PyThread_get_thread_ident();
+}
+
+// Calls run() without the GIL. A signal handler that raises, as Ctrl-C's does, stops it.
+template <class Run>
+void run_interruptibly(double work, Run run) {
+  const bool watched = work >= kWorkWorthWatching && handles_signals();
+  const py::gil_scoped_release release;
+  watched ? Watch::over(run, run_signal_handlers) : run();
+}
+
+// A child process inherits GNU OpenMP's record of its threads but not the threads, and then waits
+// for them for ever. Released before the fork, they start afresh on both sides when next needed.
+void release_threads_before_fork(uintptr_t omp_pause_resource_all) {
+  constexpr int kSoftPause = 1;
+  static const auto pause = reinterpret_cast<int (*)(int)>(omp_pause_resource_all);
+  pthread_atfork([] { pause(kSoftPause); }, nullptr, nullptr);
+}
+
+void draw_samples(uint64_t key, int64_t items, py::handle order, py::handle negatives) {
+  const TensorView shape(negatives);
+  const int64_t pairs = shape.size(0), count = shape.size(1);
+  const host::Sampler sampler(key, pairs, items, count);
+  int64_t* pair = elements_of<int64_t>(order);
+  int64_t* negative = elements_of<int64_t>(negatives);
+  run_interruptibly(16.0 * pairs * (1 + count), [&] {
+    host::Pacer pacer(1 << 16);
+    for (int64_t position = 0; position < pairs; ++position, pacer.step()) {
+      *pair++ = sampler.pair(position);
+      for (int64_t i = 0; i < count; ++i, pacer.step()) *negative++ = sampler.negative(position, i);
+    }
+  });
+}
+
+}  // namespace
 
 PYBIND11_MODULE(_cpu, module) {
   TorchNames::get();
-  module.def("use_torch_threads", [](uintptr_t parallel_for, uintptr_t thread_count) {
-    torch_parallel_for = reinterpret_cast<TorchParallelFor>(parallel_for);
-    torch_get_num_threads = reinterpret_cast<TorchThreadCount>(thread_count);
-  });
+  define_constants(module);
+  module.def(
+      "use_torch_threads",
+      [](uintptr_t parallel_for, uintptr_t thread_count) {
+        torch_parallel_for = reinterpret_cast<TorchParallelFor>(parallel_for);
+        torch_get_num_threads = reinterpret_cast<TorchThreadCount>(thread_count);
+      },
+      py::kw_only(), "parallel_for"_a, "thread_count"_a);
+  module.def("release_threads_before_fork", release_threads_before_fork);
   module.def("instruction_sets", instruction_sets);
   module.def("use_instruction_set", use_instruction_set);
   module.def("instruction_set", [] { return active_kernels().name; });
 
   const auto run = [](const auto& problem, py::handle) {
-    const py::gil_scoped_release release;
-    run_on_cpu(problem);
+    run_interruptibly(work(problem), [&] { run_on_cpu(problem); });
   };
   const auto prepare = [](const Catalogue& catalogue, py::handle) {
-    const py::gil_scoped_release release;
-    prepare_on_cpu(catalogue);
+    run_interruptibly(work(catalogue), [&] { prepare_on_cpu(catalogue); });
   };
   define_broadcast(module, run);
   define_sampled_loss(module, run);
-  define_train(module, run);
   define_search(module, prepare, run);
-
-  module.def(
-      "draw_samples", [](uint64_t key, int64_t items, py::handle order, py::handle negatives) {
-        const TensorView shape(negatives);
-        const host::Sampler sampler(key, shape.size(0), items, shape.size(1));
-        int64_t* pair = elements_of<int64_t>(order);
-        int64_t* negative = elements_of<int64_t>(negatives);
-        for (int64_t position = 0, count = shape.size(1); position < shape.size(0); ++position) {
-          *pair++ = sampler.pair(position);
-          for (int64_t index = 0; index < count; ++index)
-            *negative++ = sampler.negative(position, index);
-        }
-      });
+  // A step must not stop half applied. Python asks for few steps at a time instead.
+  define_train(module, [](const TrainingProblem& problem, py::handle) {
+    const py::gil_scoped_release release;
+    run_on_cpu(problem);
+  });
+  module.def("draw_samples", draw_samples, py::kw_only(), "key"_a, "items"_a, "order"_a,
+             "negatives"_a);
 }
 
 }  // namespace boxkernels

@@ -22,14 +22,15 @@ list(TRANSFORM built REPLACE "^(.+)-virtual$" "compute_\\1")
 list(JOIN built " " built)
 
 # A module of its own with a static runtime, so that the package imports without a driver.
-pybind11_add_module(_cuda module.cpp stream.cpp)
+pybind11_add_module(_cuda module.cpp runtime/stream.cpp)
 target_compile_definitions(_cuda PRIVATE BK_TARGET=cuda "BK_ARCHITECTURES=\"${built}\"")
 target_link_libraries(_cuda PRIVATE CUDA::cudart_static)
 install(TARGETS _cuda DESTINATION boxkernels)
 
 function(add_kernels precision)
   set(name cuda_${precision})
-  add_library(${name} OBJECT scatter.cu forward.cu loss.cu search.cu train.cu ${ARGN})
+  add_library(${name} OBJECT broadcast/scatter.cu broadcast/forward.cu loss/loss.cu search/search.cu
+              train/train.cu ${ARGN})
   target_compile_definitions(${name} PRIVATE BK_TARGET=cuda BK_PRECISION=${precision})
   # As on the CPU, only explicit multiply-adds are fused.
   target_compile_options(${name} PRIVATE --fmad=false -Xfatbin=-compress-all)
@@ -40,6 +41,7 @@ function(add_kernels precision)
   target_link_libraries(_cuda PRIVATE ${name})
 endfunction()
 
-add_kernels(float all_pairs.cu matrix.cu passes.cu tables.cu totals.cu walk.cu
-            walk_backward.cu walk_forward.cu walk_tiles.cu)
+add_kernels(float broadcast/all_pairs.cu broadcast/matrix.cu broadcast/passes.cu runtime/uploads.cu
+            layout/totals.cu broadcast/walk.cu broadcast/walk_backward.cu broadcast/walk_forward.cu
+            broadcast/walk_all_pairs.cu)
 add_kernels(double)

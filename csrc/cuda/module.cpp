@@ -1,6 +1,6 @@
 // boxkernels._cuda
 
-#include "cuda/bindings.h"
+#include "cuda/runtime/bindings.h"
 
 PYBIND11_MODULE(_cuda, module) {
   boxkernels::cuda::define_kernels(module);

@@ -3,6 +3,7 @@
 import contextlib
 
 import torch
+from torch.utils._pytree import tree_leaves, tree_map
 
 from emulator.build import load
 
@@ -20,31 +21,27 @@ class Emulator:
         self._module = load()
         self._captured = None
 
-    def broadcast(self, operation, boxes, sinks, program, tau, nu, shift, *results):
-        values, saved, upstream, temperature_gradient = results
-        forward = upstream is None
-        outputs = [*sinks, temperature_gradient, *([values, saved] if forward else [])]
-        arguments = (operation, boxes, sinks, program, tau, nu, shift, *results)
-        # With no pairs, nothing is launched and the caller has cleared the gradients.
-        has_pairs = (values if forward else upstream).numel() > 0
-        self._call(self._module.broadcast, arguments, outputs if has_pairs else [])
+    def broadcast(self, *arguments, **named):
+        self._call("broadcast", arguments, named, ["values", "saved"], named["values"])
 
-    def sampled_loss(self, *arguments):
-        losses, slopes, upstream, query_sink, item_sink, _, temperature_gradient = arguments[9:]
-        outputs = (
-            [losses, slopes] if upstream is None else [query_sink, item_sink, temperature_gradient]
-        )
-        self._call(self._module.sampled_loss, arguments, outputs if len(slopes) else [])
+    def broadcast_backward(self, *arguments, **named):
+        outputs = ["sinks", "temperature_sink"]
+        self._call("broadcast_backward", arguments, named, outputs, named["upstream"])
 
-    def train(self, *arguments):
+    def sampled_loss(self, **named):
+        backward = ["query_sink", "item_sink", "temperature_sink"]
+        outputs = backward if "upstream" in named else ["losses", "slopes"]
+        self._call("sampled_loss", (), named, outputs, named["slopes"])
+
+    def train(self, **named):
         # It only updates tensors in place.
-        self._call(self._module.train, arguments, [])
+        self._call("train", (), named, [], named["query_ids"])
 
     def prepare(self, catalogue):
-        self._call(self._module.prepare, (catalogue,), [catalogue.bounds])
+        self._call("prepare", (), {"catalogue": catalogue}, ["bounds"], catalogue.items)
 
-    def search(self, *arguments):
-        self._call(self._module.search, arguments, arguments[-2:])
+    def search(self, **named):
+        self._call("search", (), named, ["results", "log_scores"], named["results"])
 
     @contextlib.contextmanager
     def capture(self):
@@ -55,22 +52,24 @@ class Emulator:
         finally:
             self._captured = None
 
-    def _call(self, function, arguments, outputs):
-        guarded = {id(output): _Guarded(output) for output in outputs if output is not None}
+    def _call(self, function, arguments, named, outputs, work):
+        """`outputs` names what the kernels write. If `work` is empty, nothing is launched."""
+        known = named | (named["catalogue"]._asdict() if "catalogue" in named else {})
+        written = tree_leaves([known.get(name) for name in outputs]) if work.numel() else []
+        guarded = {id(output): _Guarded(output) for output in written if output is not None}
 
         def substitute(argument):
-            if isinstance(argument, tuple):
-                return tuple(map(substitute, argument))
             return guarded[id(argument)].inner if id(argument) in guarded else argument
 
         self._module.set_multiprocessors(self.multiprocessors)
         try:
-            function(*substitute(arguments))
+            by_place, by_name = tree_map(substitute, (arguments, named))
+            getattr(self._module, function)(*by_place, **by_name)
         finally:
             graph = self._module.take_queued()
         self.graphs.append(graph)
 
-        def run(_kept_alive=arguments):
+        def run(_kept_alive=(arguments, named)):
             for output in guarded.values():
                 output.inner.fill_(torch.nan if output.inner.is_floating_point() else output.MARK)
             graph.run(self.reversed)

@@ -20,15 +20,15 @@ SOURCES = Path(os.environ.get("BOXKERNELS_EMULATED_SOURCES", HERE.parents[1] / "
 
 COMPILER = shlex.split(os.environ.get("CXX", "c++"))
 FLAGS = ["-std=c++17", "-O1", "-fPIC", "-fvisibility=hidden", "-ffp-contract=off"]
-FLAGS += ["-fno-strict-aliasing", "-DBK_TARGET=cuda"]
-# This folder comes first, so that its cuda/device.h hides the real one.
+FLAGS += ["-fno-strict-aliasing", "-Werror=switch", "-DBK_TARGET=cuda"]
+# This folder comes first, so that its cuda/runtime/device.h hides the real one.
 INCLUDES = [HERE, SOURCES, pybind11.get_include(), sysconfig.get_path("include")]
 
 
 @functools.cache
 def load():
     units = [[path] for path in sorted(HERE.glob("*.cpp"))]
-    for path in sorted((SOURCES / "cuda").glob("*.cu")):
+    for path in sorted((SOURCES / "cuda").rglob("*.cu")):
         if "BK_PRECISION" in path.read_text():
             units += [[path, f"-DBK_PRECISION={name}"] for name in ("float", "double")]
         else:

@@ -1,10 +1,11 @@
-// Stands in for csrc/cuda/stream.cpp and module.cpp. As on a GPU, a call only queues its work.
+// Stands in for csrc/cuda/runtime/stream.cpp and module.cpp. As on a GPU, a call only queues its
+// work.
 
 #include <cstring>
 #include <functional>
 #include <list>
 
-#include "cuda/bindings.h"
+#include "cuda/runtime/bindings.h"
 #include "fibers.h"
 
 namespace emulator {

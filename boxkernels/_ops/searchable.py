@@ -1,0 +1,50 @@
+"""Items as the search kernels read them, with the bounds by which most are skipped."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from boxkernels._ops import extension
+from boxkernels._ops.broadcast import LOG_VOLUME
+from boxkernels._ops.route import call
+from boxkernels._ops.temperatures import Temperature, precision_by_value
+
+_TILE, _FIELDS = extension.cpu.BOUND_TILE, extension.cpu.BOUND_FIELDS
+
+
+class Searchable(NamedTuple):
+    """csrc/binding/search.h reads it by these names."""
+
+    items: Tensor
+    float64: bool
+    tau: Temperature
+    nu: Temperature
+    gumbel_shift: bool
+    order: Tensor | None = None
+    bounds: Tensor | None = None
+
+    @staticmethod
+    def of(
+        items: Tensor, tau: Temperature, nu: Temperature, gumbel_shift: bool, *, least: torch.dtype
+    ) -> "Searchable":
+        """In the precision that the temperatures need, which it reads."""
+        float64 = precision_by_value(least, tau, nu) == torch.float64
+        if float64:  # On a GPU, that tells the scores to do the same.
+            tau, nu = (t.double() if isinstance(t, Tensor) else t for t in (tau, nu))
+        return Searchable(items, float64, tau, nu, gumbel_shift)
+
+    def with_bounds(self) -> "Searchable":
+        # Small items fit inside more queries. Met first, they raise the bar early, and items that
+        # share a tile tend to fall below it together.
+        volumes = call(LOG_VOLUME, (self.tau, self.nu, self.items), ((), self.gumbel_shift))[0]
+        precision = torch.float64 if self.float64 else torch.float32
+        bounds = self.items.new_empty(bounds_shape(self.items), dtype=precision)
+        prepared = self._replace(order=volumes.argsort(), bounds=bounds)
+        extension.kernels(self.items).prepare(catalogue=prepared)
+        return prepared
+
+
+def bounds_shape(items: Tensor) -> tuple[int, ...]:
+    size, _, dims = items.shape
+    return (size + _TILE - 1) // _TILE, dims, _FIELDS, _TILE

@@ -1,0 +1,50 @@
+// A set query as the kernels read it: common & (constant + Σ coefficient × leaves).
+#pragma once
+
+#include <cstdint>
+
+#include "core/platform.h"
+
+namespace boxkernels {
+
+// Operand 0 is the item; a query's leaves are the others.
+inline constexpr int kItem = 0;
+
+// A conjunction, as operand numbers.
+struct Leaves {
+  const int32_t* operands;
+  int count;
+};
+
+// Stored as: coefficient, words in this term's branch, count, operands. A branch is the term and
+// those that follow it with the same first leaves, none of which can score higher.
+struct Term {
+  const int32_t* words;
+
+  BK_INLINE int32_t coefficient() const { return words[0]; }
+  BK_INLINE Leaves leaves() const { return {words + 3, words[2]}; }
+  BK_INLINE Term next() const { return {words + 3 + words[2]}; }
+  BK_INLINE Term after_branch() const { return {words + words[1]}; }
+};
+
+enum class QueryKind : int32_t {
+  kBox,          // a single leaf
+  kConjunction,  // several
+  kDifference,   // common & ~term; `common` may be empty
+  kGeneral,
+};
+
+// Stored as: kind, constant, count, the common operands, the terms. boxkernels/_ops/program.py
+// writes it.
+struct Query {
+  const int32_t* words;
+  int64_t size;
+
+  BK_INLINE QueryKind kind() const { return static_cast<QueryKind>(words[0]); }
+  BK_INLINE int32_t constant() const { return words[1]; }
+  BK_INLINE Leaves common() const { return {words + 3, words[2]}; }
+  BK_INLINE Term first_term() const { return {words + 3 + words[2]}; }
+  BK_INLINE bool holds(Term term) const { return term.words < words + size; }
+};
+
+}  // namespace boxkernels

@@ -1,0 +1,29 @@
+// Adam, as torch.optim.SparseAdam applies it to the rows that a step touches.
+#pragma once
+
+#include "core/math/lanes.h"
+#include "core/train/problem.h"
+
+namespace boxkernels::BK_TARGET {
+
+template <class V>
+struct Adam {
+  V first_rate;   // 1 - β1
+  V second_rate;  // 1 - β2
+  V epsilon;
+  V step_size;
+
+  static BK_INLINE Adam of(const TrainingProblem& problem, int64_t step) {
+    using T = typename V::Scalar;
+    return {T(1 - problem.beta1), T(1 - problem.beta2), T(problem.epsilon),
+            T(problem.step_sizes[step])};
+  }
+
+  BK_INLINE void update(const V& gradient, V& parameter, V& first, V& second) const {
+    first = mul_add(gradient - first, first_rate, first);
+    second = mul_add(mul_add(gradient, gradient, -second), second_rate, second);
+    parameter = parameter - step_size * (first / (square_root(second) + epsilon));
+  }
+};
+
+}  // namespace boxkernels::BK_TARGET

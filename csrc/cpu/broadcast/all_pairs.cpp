@@ -1,0 +1,170 @@
+// The forward pass for all pairs, in the column layout: a lane per item, a dimension at a time.
+//
+// Arithmetic bounds it, so whatever depends on one side alone is done once: items are transposed
+// and measured per tile, and conjunctions folded per query. No lane is idle whatever D is, and
+// nothing is summed across lanes.
+
+#include "core/score/score.h"
+#include "cpu/layout/rows.h"
+#include "cpu/runtime/target.h"
+
+namespace boxkernels::BK_TARGET {
+namespace {
+
+template <class T>
+using ItemLanes = Lanes<Register<T>, Register<T>::kTileInterleave>;
+
+// One dimension of a tile's items.
+template <class T>
+struct Column {
+  Corners<ItemLanes<T>> box;
+  Side<ItemLanes<T>> side;
+};
+
+template <class T>
+struct Columns {
+  using Dim = ItemLanes<T>;
+  using Pair = Dim;
+
+  const Column<T>* items;
+  Rows<T, 1> query;  // its leaves, in the row layout
+  T* folded;         // two slots of [4, padded D]
+
+  template <class Visit>
+  BK_INLINE void for_each_block(Visit visit) const {
+    for (int64_t dim = 0; dim < query.dims; ++dim) visit(dim);
+  }
+  BK_INLINE Temperatures<Dim> temperatures(int64_t dim) const {
+    return query.table.template dimension<Dim>(dim);
+  }
+  BK_INLINE bool is_hard() const { return query.is_hard(); }
+  BK_INLINE Corners<Dim> box(int leaf, int64_t dim) const {
+    return {query.operands[leaf].lo[0][dim], query.operands[leaf].hi[0][dim]};
+  }
+  BK_INLINE Pair sum(const Dim& x) const { return x; }
+};
+
+template <class T, class V>
+BK_INLINE Body<V, NoExcess> item_body(const Columns<T>& pairs, int64_t dim,
+                                      const Temperatures<V>& temps) {
+  Body<V, NoExcess> body = body_of(pairs.items[dim].box, temps);
+  body.measured = &pairs.items[dim].side;
+  return body;
+}
+
+template <class T>
+struct Folded {
+  const T* fields;  // of a `Region`
+  int64_t stride;
+};
+
+template <class T>
+BK_INLINE Folded<T> prepare(const Columns<T>& pairs, Leaves leaves, int slot) {
+  const int64_t stride = padded<T>(pairs.query.dims);
+  T* const fields = pairs.folded + slot * 4 * stride;
+  pairs.query.for_each_block([&](Block at) {
+    const auto region = fold_leaves(pairs.query, leaves, at, pairs.query.temperatures(at));
+    store(fields + at.first, region.lo.part[0]);
+    store(fields + at.first + stride, region.hi.part[0]);
+    store(fields + at.first + 2 * stride, region.lo_excess.part[0]);
+    store(fields + at.first + 3 * stride, region.hi_excess.part[0]);
+  });
+  return {fields, stride};
+}
+
+template <class T, class V>
+BK_INLINE Region<V> fold_leaves(const Columns<T>&, Folded<T> folded, int64_t dim,
+                                const Temperatures<V>&) {
+  const T* const field = folded.fields + dim;
+  return {field[0], field[folded.stride], field[2 * folded.stride], field[3 * folded.stride]};
+}
+
+template <class T>
+class AllPairsRunner {
+  using V = ItemLanes<T>;
+  static constexpr int kItems = sizeof(V) / sizeof(T);
+
+ public:
+  AllPairsRunner(const BroadcastProblem& problem, const AllPairsTask& tile)
+      : problem_(problem),
+        tile_(tile),
+        dims_(problem.dims),
+        table_(problem.temperatures, dims_),
+        items_(dims_),
+        leaves_(problem.operand_count),
+        rows_memory_(8 * padded<T>(dims_) + problem.operand_count * 2 * dims_),
+        pairs_{items_.data(), {leaves_.data(), dims_, table_}, rows_memory_.data()} {}
+
+  void run() {
+    load_items();
+    const bool log = problem_.operation == Operation::kLogScore;
+    Pacer pacer = Pacer::of_sweeps(dims_, problem_.query.size);
+    with_kind(problem_.query.kind(), [&](auto kind) {
+      for (int64_t query = 0; query < tile_.query_count; ++query, pacer.step()) {
+        load_query(query);
+        const Score<V> result = score<kind>(pairs_, problem_.query, log);
+        write(problem_.values, query, result.value);
+        if (problem_.saved) write(problem_.saved, query, result.saved);
+      }
+    });
+  }
+
+ private:
+  int64_t offset(int column, int axis, int64_t position) const {
+    return tile_.origin[column] + position * problem_.stride(axis, column);
+  }
+
+  // Lanes past the last item repeat it.
+  void load_items() {
+    const Operand& items = problem_.operands[kItem];
+    for (int lane = 0; lane < kItems; ++lane) {
+      const int64_t item = smaller<int64_t>(lane, tile_.item_count - 1);
+      convert_box(items, items.data + offset(data_column(kItem), tile_.item_axis, item), dims_,
+                  reinterpret_cast<T*>(items_.data()) + lane, kItems,
+                  sizeof(Column<T>) / sizeof(T));
+    }
+    for (int64_t dim = 0; dim < dims_; ++dim) {
+      const Temperatures<V> temps = pairs_.temperatures(dim);
+      items_[dim].side = body_of(items_[dim].box, temps).side(temps);
+    }
+  }
+
+  void load_query(int64_t query) {
+    for (int leaf = 1; leaf < problem_.operand_count; ++leaf) {
+      const Operand& operand = problem_.operands[leaf];
+      const char* data = operand.data + offset(data_column(leaf), tile_.query_axis, query);
+      T* const spare = rows_memory_.data() + 8 * padded<T>(dims_) + leaf * 2 * dims_;
+      point_at(operand, data, dims_, spare, leaves_[leaf], 0);
+    }
+  }
+
+  BK_INLINE void write(void* values, int64_t query, const V& lanes) const {
+    T* const to = static_cast<T*>(values) + offset(kPairColumn, tile_.query_axis, query);
+    const int64_t stride = problem_.stride(tile_.item_axis, kPairColumn);
+    const T* const from = reinterpret_cast<const T*>(&lanes);
+    if (stride == 1 && tile_.item_count == kItems) {
+      memcpy(to, from, sizeof(V));
+    } else {
+      for (int64_t item = 0; item < tile_.item_count; ++item) to[item * stride] = from[item];
+    }
+  }
+
+  const BroadcastProblem& problem_;
+  const AllPairsTask& tile_;
+  const int64_t dims_;
+  TemperatureTable<T> table_;
+  Scratch<Column<T>> items_;
+  Scratch<RowPointers<T, 1>> leaves_;
+  Scratch<T> rows_memory_;  // folded conjunctions, then converted leaves
+  Columns<T> pairs_;
+};
+
+}  // namespace
+
+void run_all_pairs(const BroadcastProblem& problem, const AllPairsTask& tile) {
+  [[maybe_unused]] const FlushToZero flush;
+  if (problem.precision == Dtype::kFloat64) return AllPairsRunner<double>(problem, tile).run();
+  AllPairsRunner<float>(problem, tile).run();
+}
+
+}  // namespace boxkernels::BK_TARGET

@@ -1,0 +1,206 @@
+// The register of the instruction set being compiled, and moving it to and from memory.
+#pragma once
+
+#include <cstring>
+#include <new>
+
+#include "core/math/lanes.h"
+#include "core/storage.h"
+
+#if defined(__AVX512F__)
+#include "cpu/layout/register_avx512.h"
+#else
+#include "cpu/layout/register_portable.h"
+#endif
+
+namespace boxkernels::BK_TARGET {
+
+template <class T>
+using Vector = typename Register<T>::Value;
+template <class T>
+inline constexpr int kWidth = Register<T>::kWidth;
+template <class T>
+using OneRegister = Lanes<Register<T>, 1>;
+
+// Converts lanes to V by repeating their first register.
+template <class V>
+struct Repeat {
+  template <class From>
+  BK_INLINE V operator()(const From& lanes) const {
+    return V::repeat(lanes.part[0]);
+  }
+};
+
+// Lane i, counting through the registers.
+template <class V>
+BK_INLINE typename V::Scalar& lane(V& lanes, int i) {
+  return reinterpret_cast<typename V::Scalar*>(lanes.part)[i];
+}
+template <class V>
+BK_INLINE typename V::Scalar lane(const V& lanes, int i) {
+  return reinterpret_cast<const typename V::Scalar*>(lanes.part)[i];
+}
+
+template <class T>
+BK_INLINE constexpr T smaller(T a, T b) {
+  return a < b ? a : b;
+}
+
+// The dimensions [first, first + count) that share a register.
+struct Block {
+  int64_t first;
+  int count;
+};
+
+template <class T, class Visit>
+BK_INLINE void for_each_block_of(int64_t dims, Visit visit) {
+  for (int64_t first = 0; first < dims; first += kWidth<T>) {
+    visit(Block{first, static_cast<int>(smaller<int64_t>(kWidth<T>, dims - first))});
+  }
+}
+
+// `dims` rounded up to whole registers.
+template <class T>
+BK_INLINE int64_t padded(int64_t dims) {
+  return (dims + kWidth<T> - 1) / kWidth<T> * kWidth<T>;
+}
+
+template <class T>
+BK_INLINE Vector<T> load(const T* from) {
+  typedef T Unaligned __attribute__((vector_size(sizeof(Vector<T>)), aligned(sizeof(T))));
+  return *reinterpret_cast<const Unaligned*>(from);
+}
+
+template <class T>
+BK_INLINE void store(T* to, Vector<T> value) {
+  typedef T Unaligned __attribute__((vector_size(sizeof(Vector<T>)), aligned(sizeof(T))));
+  *reinterpret_cast<Unaligned*>(to) = value;
+}
+
+template <class T>
+BK_INLINE Vector<T> load(const T* row, Block at, T padding = 0) {
+  if (__builtin_expect(at.count == kWidth<T>, true)) return load(row + at.first);
+  return Register<T>::load_first(row + at.first, at.count, Register<T>::broadcast(padding));
+}
+
+template <class T>
+BK_INLINE void store(T* row, Block at, Vector<T> value) {
+  if (__builtin_expect(at.count == kWidth<T>, true)) return store(row + at.first, value);
+  Register<T>::store_first(row + at.first, at.count, value);
+}
+
+// The address need not be valid.
+BK_INLINE void prefetch(const void* base, int64_t bytes = 0) {
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + bytes));
+}
+
+// The start of both corners of a box, in bytes. The hardware follows a longer one by itself.
+BK_INLINE void prefetch_box(const void* box, int64_t corner_stride, int64_t corner_bytes) {
+  for (int64_t line = 0; line < smaller<int64_t>(corner_bytes, 512); line += 64) {
+    prefetch(box, line);
+    prefetch(box, corner_stride + line);
+  }
+}
+
+template <class T>
+BK_INLINE void accumulate(T* row, Block at, Vector<T> value) {
+  store(row, at, load(row, at) + value);
+}
+
+template <class T>
+BK_INLINE void clear(T* row, int64_t count) {
+  for_each_block_of<T>(count, [&](Block at) BK_INLINE_LAMBDA { store(row, at, Vector<T>{}); });
+}
+
+// Copies `count` elements of any type and stride, to a stride of `to_stride`.
+template <class T>
+BK_OUTLINE void convert(const char* from, Dtype dtype, int64_t stride, int64_t count,
+                        T* __restrict to, int64_t to_stride = 1) {
+  with_elements(from, dtype, [&](const auto* elements) {
+    if (stride == 1 && to_stride == 1) {
+      for (int64_t i = 0; i < count; ++i) to[i] = static_cast<T>(widen(elements[i]));
+    } else {
+      for (int64_t i = 0; i < count; ++i) {
+        to[i * to_stride] = static_cast<T>(widen(elements[i * stride]));
+      }
+    }
+  });
+}
+
+// The sums of neighbouring lanes: those of `a`, then those of `b`.
+template <class V, int... I>
+BK_INLINE V add_neighbours(V a, V b, std::integer_sequence<int, I...>) {
+#if defined(__clang__)
+  return __builtin_shufflevector(a, b, (2 * I)...) + __builtin_shufflevector(a, b, (2 * I + 1)...);
+#else
+  using Index = decltype(a < b);
+  return __builtin_shuffle(a, b, Index{(2 * I)...}) +
+         __builtin_shuffle(a, b, Index{(2 * I + 1)...});
+#endif
+}
+
+// Lane i holds the sum of register i % kParts. Each is summed in the same order.
+template <class V>
+BK_INLINE auto sum_each(V lanes) {
+  using T = typename V::Scalar;
+  constexpr auto kEveryLane = std::make_integer_sequence<int, kWidth<T>>{};
+  int parts = V::kParts;
+#pragma GCC unroll 4
+  for (int width = kWidth<T>; width > 1; width /= 2, parts = (parts + 1) / 2) {
+#pragma GCC unroll 4
+    for (int i = 0; 2 * i < parts; ++i) {
+      lanes.part[i] =
+          add_neighbours(lanes.part[2 * i], lanes.part[(2 * i + 1) % parts], kEveryLane);
+    }
+  }
+  return OneRegister<T>::of(lanes.part[0]);
+}
+
+// Lane i holds value(i % kCount).
+template <class T, int kCount, class Value>
+BK_INLINE OneRegister<T> cycle(Value value) {
+  Vector<T> position;
+  for (int i = 0; i < kWidth<T>; ++i) position[i] = i % kCount;
+  OneRegister<T> lanes = value(0);
+  for (int i = 1; i < kCount; ++i) {
+    lanes = select(OneRegister<T>::of(position) >= T(i), value(i), lanes);
+  }
+  return lanes;
+}
+
+// Uninitialised, aligned memory, on the stack if it is small. A std::vector here would be compiled
+// for this instruction set under a name that the others share.
+template <class T>
+class Scratch {
+ public:
+  explicit Scratch(int64_t count)
+      : data_(static_cast<T*>(count * sizeof(T) <= sizeof(local_)
+                                  ? local_
+                                  : operator new(count * sizeof(T), kAlignment))) {}
+  Scratch(const Scratch&) = delete;
+  ~Scratch() {
+    if (static_cast<void*>(data_) != local_) operator delete(data_, kAlignment);
+  }
+
+  BK_INLINE T* data() const { return data_; }
+  BK_INLINE T& operator[](int64_t index) const { return data_[index]; }
+
+ private:
+  static constexpr std::align_val_t kAlignment{64};
+  alignas(64) char local_[1024];
+  T* data_;
+};
+
+// Soft corners decay through the subnormal range, where x86 can take a hundred cycles a step.
+class FlushToZero {
+#if defined(__SSE2__)
+ public:
+  FlushToZero() { _mm_setcsr(previous_ | _MM_FLUSH_ZERO_ON); }
+  ~FlushToZero() { _mm_setcsr(previous_); }
+
+ private:
+  unsigned previous_ = _mm_getcsr();
+#endif
+};
+
+}  // namespace boxkernels::BK_TARGET

@@ -1,0 +1,58 @@
+// The `Temperatures` of every dimension, worked out once per task.
+#pragma once
+
+#include "core/operands.h"
+#include "core/score/temperatures.h"
+#include "cpu/layout/simd.h"
+
+namespace boxkernels::BK_TARGET {
+
+template <class T>
+class TemperatureTable {
+ public:
+  TemperatureTable(const TemperatureArguments& arguments, int64_t dims)
+      : uniform_(!arguments.tau.data && !arguments.nu.data),
+        varying_(uniform_ ? 0 : padded<T>(dims) / kWidth<T>),
+        blocks_(uniform_ ? &only_ : varying_.data()),
+        dim_mask_(uniform_ ? 0 : -1),
+        shift_per_tau_(arguments.gumbel_shift ? kGumbelShift : 0) {
+    using V = OneRegister<T>;
+    for_each_block_of<T>(uniform_ ? 1 : dims, [&](Block at) {
+      V tau = arguments.tau.at<T>(at.first), nu = arguments.nu.at<T>(at.first);
+      for (int i = 1; i < at.count; ++i) {
+        tau.part[0][i] = arguments.tau.at<T>(at.first + i);
+        nu.part[0][i] = arguments.nu.at<T>(at.first + i);
+      }
+      is_hard_ &= all(tau <= V(0));
+      blocks_[at.first / kWidth<T>] = Temperatures<V>::of(tau, nu, shift_per_tau_);
+    });
+  }
+
+  bool is_hard() const { return is_hard_; }
+  T shift_per_tau() const { return shift_per_tau_; }
+
+  // One block of dimensions in every register of V.
+  template <class V>
+  BK_INLINE Temperatures<V> block(Block at) const {
+    return blocks_[uint64_t(at.first & dim_mask_) / kWidth<T>].map(Repeat<V>{});
+  }
+
+  // One dimension in every lane of V.
+  template <class V>
+  BK_INLINE Temperatures<V> dimension(int64_t dim) const {
+    const uint64_t index = dim & dim_mask_;
+    return blocks_[index / kWidth<T>].map(
+        [&](const auto& field) BK_INLINE_LAMBDA { return V(lane(field, index % kWidth<T>)); });
+  }
+
+ private:
+  bool uniform_;
+  Temperatures<OneRegister<T>> only_;
+  Scratch<Temperatures<OneRegister<T>>> varying_;
+  Temperatures<OneRegister<T>>* blocks_;
+  int64_t dim_mask_;
+  T shift_per_tau_;
+  bool is_hard_ = true;
+};
+
+}  // namespace boxkernels::BK_TARGET

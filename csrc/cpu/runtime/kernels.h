@@ -1,0 +1,118 @@
+// What each instruction set provides. The tasks run on one thread; scheduling is done elsewhere.
+#pragma once
+
+#include "core/broadcast/problem.h"
+#include "core/search/problem.h"
+#include "core/train/problem.h"
+
+namespace boxkernels {
+
+// The pairs whose position along `axis` is in [begin, end).
+struct Slice {
+  int axis;
+  int64_t begin;
+  int64_t end;
+  char* const* sinks;            // for each operand, in place of its own
+  double* temperature_gradient;  // [2, D], added to; or null
+};
+
+// Some items, each against the same queries.
+struct AllPairsTask {
+  int item_axis;
+  int query_axis;
+  int64_t item_count;
+  int64_t query_count;
+  const int64_t* origin;  // [columns]: the offsets of the first pair
+};
+
+// Rows [begin, end) of a loss. The gradients, each null if unwanted, are those of these rows alone.
+struct LossRows {
+  int64_t begin;
+  int64_t end;
+  void* query_gradients;       // [rows, 2, D], overwritten
+  void* item_gradients;        // [rows, candidates, 2, D], overwritten
+  void* temperature_gradient;  // [2, D], added to
+};
+
+// The fewest dimensions worth a slab of their own.
+inline constexpr int kSlabDims = 32;
+
+// A slab's part of a table.
+struct SlabTable {
+  Table boxes;    // writable, in place or a copy
+  char* moments;  // [rows, 2, 2, dims]: Adam's first, then its second
+};
+
+// A training step, as far as some of the dimensions go. Its entries, the uses of a box, are the
+// rows' queries and then their candidates.
+struct Slab {
+  int64_t first_dim;
+  int64_t dims;
+  SlabTable queries;
+  SlabTable items;
+  int64_t* ids;           // [entries]
+  void* weights;          // [rows]
+  void* log2_scores;      // [pairs]: these dimensions' part
+  void* query_gradients;  // [pairs, 2, dims], of each pair's log score
+  void* item_gradients;
+  int64_t step = 0;
+  int64_t rows = 0;
+
+  BK_INLINE int64_t* query_ids() const { return ids; }
+  BK_INLINE int64_t* item_ids() const { return ids + rows; }
+};
+
+struct Update {
+  const int32_t* last_entries;  // one for each row to update
+  int64_t count;
+  const int32_t* earlier;  // [entries]: the previous entry for the same row, or -1
+  const void* scales;      // [pairs]: d loss / d log score
+};
+
+// Receives what a search finds. Queries are counted from the task's first. When ranking, each
+// query's target is added before any other item.
+struct Collector {
+  virtual bool wants(int query, int64_t item) const = 0;
+  // Returns the log score below which items no longer matter.
+  virtual double add(int query, int64_t item, double log_score) = 0;
+
+ protected:
+  ~Collector() = default;
+};
+
+// Some queries, against every `tile_step`-th tile of a catalogue.
+struct SearchTask {
+  int64_t first_query;
+  int query_count;
+  int64_t first_tile;
+  int64_t tile_step;
+  Collector* collector;
+};
+
+struct Kernels {
+  const char* name;
+  int tile_items[2];  // by precision
+  void (*run_slice)(const BroadcastProblem&, const Slice&);
+  void (*run_all_pairs)(const BroadcastProblem&, const AllPairsTask&);
+  void (*run_loss)(const LossProblem&, const LossRows&);
+  void (*differentiate_rows)(const TrainingProblem&, const Slab&, int64_t begin, int64_t end);
+  // Writes the pairs' scales, from every slab's scores. Returns the sum of the weighted losses.
+  double (*weigh_pairs)(const TrainingProblem&, const Slab* slabs, int count, const Slab& own,
+                        void* scales);
+  void (*update_rows)(const TrainingProblem&, const Slab&, const Update&);
+  void (*prepare_tiles)(const Catalogue&, int64_t begin, int64_t end);
+  void (*run_search)(const SearchProblem&, const SearchTask&);
+};
+
+// Filled in by cpu/runtime/target.cpp, once for each instruction set.
+namespace baseline {
+extern const Kernels kKernels;
+}
+namespace avx2 {
+extern const Kernels kKernels;
+}
+namespace avx512 {
+extern const Kernels kKernels;
+}
+
+}  // namespace boxkernels

@@ -1,0 +1,71 @@
+// Minibatch training. In the first half of a step, threads score the batch and write the gradient
+// of each pair. In the second they add those up for each row of the tables, in the batch's order,
+// and apply Adam. So there are no locks or atomics, and the same bits for any number of threads.
+//
+// Work is shared first by slabs of dimensions, and only then by rows. A slab's boxes, moments and
+// gradients stay with the same threads in both halves, and only the scores cross between them.
+// Between distant cores, sharing by rows alone makes two threads slower than one.
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+#include <vector>
+
+#include "cpu/runtime/dispatch.h"
+#include "cpu/runtime/schedule.h"
+#include "cpu/train/grouping.h"
+#include "cpu/train/slabs.h"
+
+namespace boxkernels {
+namespace {
+
+// A multiple of every pack, so that a pair has the same neighbours however the rows are shared.
+constexpr int64_t kTaskRows = 8;
+
+// What one thread keeps through the second half of a step. It serves each slab with the same rows.
+struct alignas(64) Updater {
+  int64_t step = -1;
+  double loss = 0;
+  std::vector<double> scales;  // room for either precision
+  Grouping grouping;
+  Owned owned{0, 0};
+  Update update{};
+};
+
+}  // namespace
+
+void run_on_cpu(const TrainingProblem& problem) {
+  const Kernels& kernels = active_kernels();
+  Slabs slabs(problem);
+  std::vector<Updater> updaters(slabs.all.size() * Owned::kBuckets);
+
+  for (int64_t step = problem.first_step; step < problem.end_step; ++step) {
+    const int64_t rows = problem.rows_in(step);
+    for (Slab& slab : slabs.all) slab.step = step, slab.rows = rows;
+
+    slabs.share(ceil_div(rows, kTaskRows), [&](const Slab& slab, int64_t begin, int64_t end,
+                                               int64_t) {
+      kernels.differentiate_rows(problem, slab, begin * kTaskRows, std::min(rows, end * kTaskRows));
+    });
+    slabs.share(Owned::kBuckets, [&](const Slab& slab, int64_t begin, int64_t end, int64_t thread) {
+      Updater& mine = updaters[thread];
+      const bool is_new = std::exchange(mine.step, step) != step;
+      // Every thread weighs all the pairs, which is quicker than meeting the others a third time.
+      if (is_new) {
+        mine.scales.resize(rows * problem.objective.candidates);
+        mine.loss = kernels.weigh_pairs(problem, slabs.all.data(), slabs.all.size(), slab,
+                                        mine.scales.data());
+      }
+      if (std::isnan(mine.loss)) return;
+      if (is_new || mine.owned.begin != begin || mine.owned.end != end) {
+        mine.owned = {begin, end};
+        mine.update = mine.grouping.group(problem, slab, mine.owned, mine.scales.data());
+      }
+      kernels.update_rows(problem, slab, mine.update);
+    });
+    if (std::isnan(problem.step_losses[step] = updaters[0].loss)) break;
+  }
+  slabs.write_back();
+}
+
+}  // namespace boxkernels
