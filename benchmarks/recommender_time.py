@@ -4,14 +4,14 @@ import argparse
 import itertools
 import time
 
+import numpy as np
 import pandas as pd
 import torch
 from interactions import add_data_option, load_interactions
 from options import common_parser
 from reporting import format_seconds, print_table, save_results
-from timing import Timer
+from timing import Timer, Timing
 
-import boxkernels as bk
 from boxkernels.data import paper_movielens_1m
 from boxkernels.experiments import MOVIELENS_1M, Matrices, Protocol, make_split
 from boxkernels.experiments.box_models import train_recommender
@@ -20,15 +20,19 @@ from boxkernels.experiments.metrics import measure
 from boxkernels.experiments.scorers import Run
 from boxkernels.recommender import Recommender
 
-WHERE = "comedy and not romance"
+WHERE, BROAD = "comedy and not romance", "not romance"
 QUICK_ROWS = 20_000
+UNION_NAMES, BLOCKED_NAMES = 12, 200
 
-SET_UP = "fit: set-up (one epoch, less the trainer's)"
-DEFAULT_FIT = "fit: the defaults"
-ONE_USER, ALL_USERS = "recommend: one user", "recommend: all users"
-FIT_EPOCH, TRAINER_EPOCH = "fit: one epoch, no attributes", "Trainer.epoch alone"
-EVALUATE = "evaluate: all three sets of queries"
-TARGETS = {EVALUATE: 20.0, SET_UP: 1.0, DEFAULT_FIT: 30.0, ONE_USER: 0.002, ALL_USERS: 1.0}
+DEFAULT_FIT, JOINT_FIT = "fit", 'fit, method="geometric"'
+ONE_USER, ALL_USERS = f"one user, `{WHERE}`", f"all users, `{WHERE}`"
+ONE_BROAD, ALL_BROAD = f"one user, `{BROAD}`", f"all users, `{BROAD}`"
+BLOCKLIST = f"one user, a new blocklist of {BLOCKED_NAMES} tags"
+EVALUATE = "the box paper's three sets of queries"
+TARGETS = {
+    JOINT_FIT: 30.0, ONE_USER: 0.002, ONE_BROAD: 0.002, ALL_USERS: 1.0, ALL_BROAD: 1.0,
+    BLOCKLIST: 0.02, EVALUATE: 20.0,
+}  # fmt: skip
 
 
 def load_tables(options: argparse.Namespace) -> tuple[str, pd.DataFrame, pd.DataFrame]:
@@ -43,24 +47,35 @@ def load_tables(options: argparse.Namespace) -> tuple[str, pd.DataFrame, pd.Data
     return data.source, interactions, attributes
 
 
-def time_set_up(interactions: pd.DataFrame, timer: Timer) -> dict[str, float]:
-    model = Recommender(epochs=1, device=timer.device).fit(interactions, progress=False)
-    users, items = (
-        torch.tensor(ids.get_indexer(pd.Index(interactions[ids.name])), device=timer.device)
-        for ids in (model.users, model.items)
+def with_rare_tags(attributes: pd.DataFrame) -> pd.DataFrame:
+    """And a few hundred more, each on ten items, for a blocklist to choose among."""
+    items = attributes["item"].sample(20 * BLOCKED_NAMES, replace=True, random_state=0)
+    names = [f"rare{number // 10}" for number in range(len(items))]
+    return pd.concat([attributes, pd.DataFrame({"attribute": names, "item": items})])
+
+
+def time_lists(model: Recommender, timer: Timer) -> dict[str, Timing]:
+    users, random = itertools.cycle(model.users.tolist()), np.random.default_rng(0)
+    rare = model.attributes[model.attributes.str.startswith("rare")].to_numpy()
+    union = " or ".join(
+        f'"{name}"' for name in model.attributes.difference(rare.tolist())[:UNION_NAMES]
     )
-    trainer = bk.Trainer(model.user_boxes, model.item_boxes, **model.temperatures)
-    negatives, batch_size = model.settings.negatives, model.settings.batch_size_for(len(users))
-    timings = timer.compare(
+    liked = model.items[:: len(model.items) // 20]
+
+    def blocklist() -> str:
+        return f"not ({' or '.join(random.permutation(rare)[:BLOCKED_NAMES])})"
+
+    return timer.compare(
         {
-            FIT_EPOCH: lambda: model.fit(interactions, progress=False),
-            TRAINER_EPOCH: lambda: trainer.epoch(
-                users, items, negatives=negatives, batch_size=batch_size
-            ),
+            ONE_USER: lambda: model.recommend(next(users), WHERE),
+            ONE_BROAD: lambda: model.recommend(next(users), BROAD),
+            f"one user, any of {UNION_NAMES} genres": lambda: model.recommend(next(users), union),
+            BLOCKLIST: lambda: model.recommend(next(users), blocklist()),
+            "a new user": lambda: model.recommend_for_new_user(liked, WHERE),
+            ALL_USERS: lambda: model.recommend(model.users, WHERE),
+            ALL_BROAD: lambda: model.recommend(model.users, BROAD),
         }
     )
-    seconds = {name: timing.median for name, timing in timings.items()}
-    return seconds | {SET_UP: max(0.0, seconds[FIT_EPOCH] - seconds[TRAINER_EPOCH])}
 
 
 def time_evaluation(
@@ -93,20 +108,19 @@ def main() -> None:
     if options.quick:
         interactions = interactions[:QUICK_ROWS]
     timer = Timer.quick(options.device) if options.quick else Timer(options.device, 5, 0.2)
-    seconds = time_set_up(interactions, timer)
-
-    model = Recommender(epochs=1 if options.quick else None, device=options.device)
-    fit = {DEFAULT_FIT: lambda: model.fit(interactions, attributes, progress=False)}
-    timings = Timer(options.device, rounds=2, round_seconds=0.001).compare(fit)
-    users = itertools.cycle(model.users.tolist())
-    timings |= timer.compare(
+    epochs = 1 if options.quick else None
+    model = Recommender(epochs=epochs, device=options.device)
+    joint = Recommender(method="geometric", epochs=epochs, device=options.device)
+    more_tags = with_rare_tags(attributes)
+    timings = Timer(options.device, rounds=2, round_seconds=0.001).compare(
         {
-            ONE_USER: lambda: model.recommend(next(users), WHERE),
-            ALL_USERS: lambda: model.recommend(model.users, WHERE),
+            DEFAULT_FIT: lambda: model.fit(interactions, more_tags, progress=False),
+            JOINT_FIT: lambda: joint.fit(interactions, attributes, progress=False),
         }
     )
-    seconds |= {name: timing.median for name, timing in timings.items()}
-    seconds[EVALUATE] = time_evaluation(interactions, attributes, model, options.quick)
+    timings |= time_lists(model, timer)
+    seconds = {name: timing.median for name, timing in timings.items()}
+    seconds[EVALUATE] = time_evaluation(interactions, attributes, joint, options.quick)
 
     print_table(
         f"{source}, on {options.device.type}, {torch.get_num_threads()} threads",
@@ -118,7 +132,7 @@ def main() -> None:
             }
             for name, taken in seconds.items()
         ],
-        f"Lists are the top 10 for `{WHERE}`.",
+        "Lists are the top 10.",
     )
     save_results(
         "recommender_time", {"data": source, "seconds": seconds, "timings": timings}, options

@@ -1,4 +1,4 @@
-"""Time reading, a one-epoch fit and a top 10 for everyone, on generated data of MovieLens-20M's
+"""Time reading, the default fit and a top 10 for everyone, on generated data of MovieLens-20M's
 shape and on a tenth of it. Needs Linux, for the peak memory."""
 
 import tempfile
@@ -39,7 +39,7 @@ def measure(path: Path, device: torch.device) -> dict[str, float]:
     marks = [time.perf_counter()]
     table = read_columns(path, ["user", "item"])
     marks.append(time.perf_counter())
-    model = Recommender(epochs=1, device=device).fit(table, progress=False)
+    model = Recommender(device=device).fit(table, progress=False)
     marks.append(time.perf_counter())
     model.recommend(model.users)
     marks.append(time.perf_counter())

@@ -3,25 +3,48 @@
 import argparse
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, get_args
+
+from boxkernels.recommender import settings
+
+_DEFAULTS, _DESCENT = settings.Settings, settings.Descent()
+
+
+def _number(convert: type, meaning: str, default: object) -> dict[str, Any]:
+    return {"type": convert, "metavar": "N", "help": f"{meaning} (default: {default})"}
+
 
 # Left out, these take the model's own defaults.
-TRAINING_OPTIONS = {
-    "dim": (int, "dimensions of a box (default: 128)"),
-    "epochs": (int, "passes over the data (default: more for small data)"),
-    "batch_size": (int, "pairs per step (default: smaller for small data)"),
-    "negatives": (int, "random items to contrast with each pair (default: 8)"),
-    "learning_rate": (float, "the rate at the start (default: 0.08)"),
-    "attribute_weight": (float, "higher keeps closer to the known tags (default: 1.6)"),
-    "seed": (int, "the same seed and data give the same model (default: 0)"),
+BOX_OPTIONS: dict[str, dict[str, Any]] = {
+    "method": {
+        "choices": get_args(settings.Method),
+        "help": f"geometric is the box paper's system (default: {_DEFAULTS.method})",
+    },
+    "dim": _number(int, "dimensions of a box", _DEFAULTS.dim),
+    "epochs": _number(
+        int, "passes over the data", f"{settings.LEAST_SQUARES_EPOCHS}; more if joint"
+    ),
+    "seed": _number(int, "the same seed and data give the same model", _DEFAULTS.seed),
 }
+JOINT_OPTIONS = {
+    "batch_size": _number(int, "pairs per step", "smaller for small data"),
+    "negatives": _number(int, "random items to contrast with each pair", _DESCENT.negatives),
+    "learning_rate": _number(float, "the rate at the start", _DESCENT.learning_rate),
+    "attribute_weight": _number(
+        float, "higher keeps closer to the tags", _DESCENT.attribute_weight
+    ),
+}
+TRAINING_OPTIONS = BOX_OPTIONS | JOINT_OPTIONS
 STRUCTURED_OPTIONS: dict[str, dict[str, Any]] = {
     "profile": {
         "choices": ("flat", "item-based", "expansion", "subprofiles"),
         "help": "how a user's query is built (default: flat)",
     },
-    "similarity": {"choices": ("cosine", "pearson"), "help": "(default: cosine)"},
-    "neighbours": {"type": int, "metavar": "N", "help": "to keep for each item (default: 200)"},
+    "similarity": {
+        "choices": get_args(settings.Similarity),
+        "help": f"(default: {settings.SIMILARITY})",
+    },
+    "neighbours": _number(int, "to keep for each item", settings.NEIGHBOURS),
     "rating_column": {"metavar": "NAME", "help": "(default: rating, if there is one)"},
     "ignore_ratings": {"action": "store_true", "default": None, "help": "count every row as 1"},
 }
@@ -112,13 +135,16 @@ def _add_fit_options(parser: argparse.ArgumentParser) -> None:
 
     _add_table_options(parser)
 
-    add = parser.add_argument_group("boxes").add_argument
-    for name, (convert, meaning) in TRAINING_OPTIONS.items():
-        add(flag(name), type=convert, metavar="N", help=meaning)
-    add("--validation", type=Path, metavar="TABLE", help="held-out interactions, to stop early on")
-    add = parser.add_argument_group("structured").add_argument
-    for name, description in STRUCTURED_OPTIONS.items():
-        add(flag(name), **description)
+    validation = {"type": Path, "metavar": "TABLE", "help": "held-out likes, to stop early on"}
+    groups: dict[str, dict[str, dict[str, Any]]] = {
+        "boxes": BOX_OPTIONS | {"validation": validation},
+        "joint training (any of these selects it in place of least squares)": JOINT_OPTIONS,
+        "structured": STRUCTURED_OPTIONS,
+    }
+    for title, descriptions in groups.items():
+        add = parser.add_argument_group(title).add_argument
+        for name, description in descriptions.items():
+            add(flag(name), **description)
     _add_device_option(parser)
 
 
@@ -185,11 +211,17 @@ def _add_recommend_options(parser: argparse.ArgumentParser) -> None:
     add("-w", "--where", metavar="QUERY", help="attributes with and, or, not, (...) and quotes")
     add("-k", type=int, default=10, help="items per list (default: 10)")
     add(
+        "--tag-coverage",
+        **_number(float, "the share of the true tags that the table had", settings.TAG_COVERAGE),
+    )
+    add("--min-probability", **_number(float, "of satisfying the query", "0.5; less with few tags"))
+    add(
         "--strict",
         action="store_true",
         default=None,
         help="take the tags as complete, and infer none",
     )
+    add("--method", choices=get_args(settings.Method), help="of ranking (default: the model's own)")
     add("--include-seen", action="store_true", help="keep the items that the user already had")
     add("--candidates", **ids, help="choose only among these items")
     add("--exclude", **ids, help="never list these items")

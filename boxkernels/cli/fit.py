@@ -16,7 +16,7 @@ from boxkernels.cli.output import describe
 from boxkernels.cli.tables import match_id_types, read_table
 from boxkernels.recommender import Recommender
 from boxkernels.recommender.base.storage import destination
-from boxkernels.recommender.checkpoint import path_for_rank
+from boxkernels.recommender.training.checkpoint import path_for_rank
 
 
 def run(options: Namespace) -> None:

@@ -10,7 +10,7 @@ from boxkernels.cli.output import print_frame
 from boxkernels.recommender.base import storage
 from boxkernels.recommender.base.ids import Id, Ids
 
-_QUERY_OPTIONS = "where", "strict"
+_QUERY_OPTIONS = "where", "tag_coverage", "min_probability", "strict"
 
 
 def run(options: Namespace) -> None:
@@ -35,11 +35,11 @@ def _load(options: Namespace) -> Any:
     if storage.read(options.model, arrays=False).model == "structured":
         from boxkernels.structured import StructuredCF
 
-        refuse(options, [*_QUERY_OPTIONS, "device"], "a structured model")
+        refuse(options, [*_QUERY_OPTIONS, "method", "device"], "a structured model")
         return StructuredCF.load(options.model)
     from boxkernels.recommender import Recommender
 
-    return Recommender.load(options.model, device=options.device)
+    return Recommender.load(options.model, method=options.method, device=options.device)
 
 
 def _typed_ids(texts: list[str] | None, known: "pd.Index[Any]") -> list[Id] | None:

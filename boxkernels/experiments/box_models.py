@@ -1,4 +1,4 @@
-"""Boxes, as the `Recommender` trains them and as the paper does."""
+"""Boxes, as `Recommender(method="geometric")` trains them and as the paper does."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -13,16 +13,19 @@ from boxkernels.experiments.metrics import Batch, Ranker
 from boxkernels.experiments.rankers import BoxRanker
 from boxkernels.experiments.scorers import Options, Run, Scorer
 from boxkernels.nn import place_at_random
-from boxkernels.recommender import Recommender
-from boxkernels.recommender.training import train
+from boxkernels.recommender.settings import Settings
+from boxkernels.recommender.training.epochs import Schedule
+from boxkernels.recommender.training.joint import JointTraining
+from boxkernels.recommender.training.ranks import Ranks
 
 HARD_CORNERS, HARD_BOXES = "hard corners", "hard boxes"
 _PAPER_DIM = 64
 
 
 def train_recommender(run: Run, options: Options) -> Iterator[Scorer]:
-    settings = Recommender(**options, seed=run.seed).settings
-    boxes, _ = train(run.data.users, run.data.attributes, settings, run.device)
+    settings = Settings("geometric", **options, seed=run.seed)
+    training = JointTraining(run.data.users, run.data.attributes, settings, Ranks(run.device))
+    boxes = Schedule(training).finish()
     queries = torch.cat([boxes.users, boxes.attributes])
     yield _scorer(queries, len(boxes.users), boxes.items, dict(boxes.temperatures))
 

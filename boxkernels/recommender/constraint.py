@@ -1,62 +1,71 @@
-"""What the known tags already say about a query."""
+"""A query, bound to a model's attributes."""
 
-import functools
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from boxkernels.recommender.base.ids import Positions
+from boxkernels.recommender.base.item_sets import ItemSets
 from boxkernels.recommender.base.relation import Relation
+from boxkernels.recommender.diagram import TRUE, Diagram, diagram_of
 from boxkernels.recommender.where import Where, parse
+
+# The probability that an item has an attribute which it is not tagged with: one number for all, or
+# a function from attributes and items to a new array [attributes, items].
+Untagged = float | Callable[[Positions, Positions | slice], NDArray[np.float32]]
+
+_BATCH_CELLS = 2**21  # Nodes × items that are worked out at a time.
 
 
 @dataclass(frozen=True, eq=False)
 class Constraint:
-    """A query, bound to a model's attributes."""
-
     where: Where
+    diagram: Diagram
     attributes: Positions  # Of `where.names`.
-    strict: bool
-    tags: NDArray[np.int32]  # [items]; bit n says that the item is known to have name n.
+    tags: ItemSets  # Likewise.
 
     @classmethod
-    def bind(cls, text: str, attributes: Relation, strict: bool) -> "Constraint":
+    def bind(cls, text: str, attributes: Relation) -> "Constraint":
         where = parse(text)
         positions = attributes.ids.positions(attributes.ids.from_text(where.names))
-        tags = np.zeros(attributes.sets.num_items, dtype=np.int32)
-        for bit, position in enumerate(positions):
-            tags[attributes.sets[position]] |= 1 << bit
-        return cls(where, positions, strict, tags)
+        return cls(where, diagram_of(where), positions, attributes.sets.take(positions))
 
     @property
-    def needs_inference(self) -> bool:
-        return not self.strict and not _truth_table(self.where).all()
+    def always_holds(self) -> bool:
+        return self.diagram.root == TRUE
 
-    def ruled_out(self) -> NDArray[np.bool_]:
-        table = _truth_table if self.strict else _possibility_table
-        return ~table(self.where)[self.tags]
+    def probabilities(self, untagged: Untagged) -> NDArray[np.float32]:
+        """That each item satisfies the query."""
+        width = len(self.diagram.nodes) + len(self.attributes)
+        size, items = max(_BATCH_CELLS // width, 1), self.tags.num_items
+        batches = (slice(first, min(first + size, items)) for first in range(0, items, size))
+        return np.concatenate(
+            [self.diagram.probability(self._by_name(batch, untagged)) for batch in batches]
+        )
 
-    def tagged(self, name_number: int, items: Positions) -> NDArray[np.bool_]:
-        return (self.tags[items] >> name_number & 1).astype(bool)
+    def explain(self, items: Positions, untagged: Untagged) -> dict[str, NDArray[Any]]:
+        """The columns `source(a)` and `P(a)` of each attribute `a`."""
+        distinct, rows = np.unique(items, return_inverse=True)
+        chances = self._chances(distinct, len(distinct), untagged)
+        columns: dict[str, NDArray[Any]] = {}
+        for number, name in enumerate(self.where.names):
+            tagged = np.isin(items, self.tags[number])
+            columns[f"source({name})"] = np.where(tagged | (untagged == 0), "known", "inferred")
+            columns[f"P({name})"] = np.where(tagged, 1.0, chances[number, rows].astype(np.float64))
+        return columns
 
+    def _by_name(self, items: slice, untagged: Untagged) -> NDArray[np.float32]:
+        chances = self._chances(items, items.stop - items.start, untagged)
+        inside = self.tags.only((self.tags.items >= items.start) & (self.tags.items < items.stop))
+        chances[inside.rows(), inside.items - items.start] = 1
+        return chances
 
-@functools.lru_cache(maxsize=256)
-def _truth_table(where: Where) -> NDArray[np.bool_]:
-    """Whether the query holds, for each bit set of attributes that an item might have."""
-    cases = np.arange(1 << len(where.names))
-    return where.apply([(cases >> bit & 1).astype(bool) for bit in range(len(where.names))])
-
-
-@functools.lru_cache(maxsize=256)
-def _possibility_table(where: Where) -> NDArray[np.bool_]:
-    """Whether the query holds for a set of attributes, or could once missing ones are added.
-
-    Going through the cases sees that `a and not a` is false when `a` is unknown, which passing
-    "unknown" through the operators would not.
-    """
-    table = _truth_table(where).copy()
-    for bit in range(len(where.names)):
-        halves = table.reshape(-1, 2, 1 << bit)
-        halves[:, 0] |= halves[:, 1]
-    return table
+    def _chances(
+        self, items: Positions | slice, count: int, untagged: Untagged
+    ) -> NDArray[np.float32]:
+        if callable(untagged):
+            return untagged(self.attributes, items)
+        return np.full((len(self.attributes), count), untagged, np.float32)

@@ -1,20 +1,19 @@
 """The recommender that users see."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from typing_extensions import Self
 
-from boxkernels._ops.options import check_amount, check_count, usable_device
-from boxkernels.query import Box
+from boxkernels._ops.options import check_count, usable_device
+from boxkernels.recommender.answers import Query, answer
 from boxkernels.recommender.base.columns import IdColumn
 from boxkernels.recommender.base.exclusions import Exclusions
-from boxkernels.recommender.base.ids import Ids, OneOrMany, Positions
+from boxkernels.recommender.base.ids import Ids, OneOrMany
 from boxkernels.recommender.base.item_sets import ItemSets
 from boxkernels.recommender.base.model import Fitted, Model
 from boxkernels.recommender.base.ranking import Ranking
@@ -22,35 +21,34 @@ from boxkernels.recommender.base.relation import Relation
 from boxkernels.recommender.base.storage import Contents, FilePath
 from boxkernels.recommender.base.tables import read_relations
 from boxkernels.recommender.boxes import Boxes, Temperatures
-from boxkernels.recommender.constraint import Constraint
-from boxkernels.recommender.new_user import fit_new_user
-from boxkernels.recommender.settings import Settings
-from boxkernels.recommender.training import Epoch, train
-from boxkernels.recommender.validation import Validation
+from boxkernels.recommender.learned import Learned
+from boxkernels.recommender.settings import Method, Settings
+from boxkernels.recommender.training.epochs import Epoch
+from boxkernels.recommender.training.validation import Validation
 
 
-class _Learned(NamedTuple):
-    attributes: Relation
-    boxes: Boxes
-    history: list[Epoch]
-
-
-class Recommender(Model[_Learned]):
+class Recommender(Model[Learned]):
     """Recommends items to users under constraints such as `comedy and not romance`.
 
-    Users, attributes and items become boxes in one space. An item's score is the share of its box
-    that lies inside the user's and satisfies the constraint, so missing tags are inferred.
+    Users, attributes and items become boxes in one space.
 
     Args:
+        method: "calibrated" ranks by the user's liking times the probability that the item
+            satisfies the query. "geometric" is the box paper's system, which ranks by the share of
+            the item's box that lies in the whole query, and often breaks it.
         dim: The number of dimensions of a box.
-        epochs: Passes over the data. By default small data gets more.
+        epochs: Passes over the data.
+        seed: The same seed and data give the same model, whatever the order of the rows.
+        device: Where to train and search: "cpu" or "cuda".
+
+    Boxes are fitted by least squares. With "geometric", or with any of these settings, they are
+    trained jointly with the tags by gradient descent, which is slower and ranks less well:
+
+    Args:
         batch_size: Pairs per step. By default small data gets smaller batches.
         negatives: Random items to contrast with each pair.
         learning_rate: Adam's rate at the start.
-        attribute_weight: How much a tag counts against an interaction. Higher keeps closer to the
-            known tags, and infers fewer.
-        seed: The same seed and data give the same model, whatever the order of the rows.
-        device: Where to train and search: "cpu" or "cuda".
+        attribute_weight: How much a tag counts against an interaction.
     """
 
     NAME = "boxes"
@@ -58,17 +56,18 @@ class Recommender(Model[_Learned]):
     def __init__(
         self,
         *,
-        dim: int = 128,
+        method: Method = Settings.method,
+        dim: int = Settings.dim,
         epochs: int | None = None,
         batch_size: int | None = None,
-        negatives: int = 8,
-        learning_rate: float = 0.08,
-        attribute_weight: float = 1.6,
-        seed: int = 0,
+        negatives: int | None = None,
+        learning_rate: float | None = None,
+        attribute_weight: float | None = None,
+        seed: int = Settings.seed,
         device: torch.device | str = "cpu",
     ) -> None:
         self.settings = Settings(
-            dim, epochs, batch_size, negatives, learning_rate, attribute_weight, seed
+            method, dim, epochs, batch_size, negatives, learning_rate, attribute_weight, seed
         )
         self.device = usable_device(device)
 
@@ -92,7 +91,7 @@ class Recommender(Model[_Learned]):
             interactions: A row for each user and item that they liked. Other columns are ignored.
             attributes: A row for each attribute and item known to have it. It may be incomplete.
             validation: Held-out interactions. Training keeps the epoch that ranks them best, and
-                ends each of its two phases after `patience` epochs without a gain.
+                ends each of its phases after `patience` epochs without a gain.
             progress: Show a progress bar on standard error.
             checkpoint: A file to save to after an epoch, at most twice a minute. If it exists,
                 the fit resumes from it and ends as an unbroken one would. It is left in place.
@@ -112,9 +111,9 @@ class Recommender(Model[_Learned]):
                 items,
                 patience,
             )
-        boxes, history = train(
+        learned = Learned.fit(
             users.sets,
-            tags.sets,
+            tags,
             self.settings,
             self.device,
             validation=held_out,
@@ -122,7 +121,7 @@ class Recommender(Model[_Learned]):
             distributed=distributed,
             progress=progress,
         )
-        self._fit = Fitted(items, users, _Learned(tags, boxes, history))
+        self._fit = Fitted(items, users, learned)
         return self
 
     def recommend(
@@ -134,29 +133,41 @@ class Recommender(Model[_Learned]):
         candidates: OneOrMany | None = None,
         exclude: OneOrMany | None = None,
         exclude_seen: bool = True,
+        tag_coverage: float | None = None,
+        min_probability: float | None = None,
         strict: bool = False,
         explain: bool = False,
     ) -> pd.DataFrame:
         """Up to `k` items for each user, best first, as columns user, rank, item and score.
 
+        With `where`, a column `probability` says how likely the item is to satisfy it, and the
+        score is the user's liking times that.
+
         Args:
-            users: One user, several, or None to rank by `where` alone. With no user and nothing
-                to infer, items rank by popularity.
+            users: One user, several, or None to take popularity for the liking.
             where: Attributes joined by `and`, `or`, `not` and parentheses, with quotes around
                 names that have spaces. An item that its known tags rule out is never returned.
             candidates: Choose only among these items.
             exclude: Never return these items.
             exclude_seen: Leave out the items that the user had in `fit`.
+            tag_coverage: The share of the true tags that the attribute table holds. The lower it
+                is, the more are inferred. The default, 0.99, suits a complete table.
+            min_probability: Leave out the items that are less likely than this to satisfy `where`,
+                even if the list is then short. The default is 0.5, and falls to 0.25 as
+                `tag_coverage` goes from 0.8 to 0.4.
             strict: Take the tags as complete: an item lacks every attribute it is not tagged with.
             explain: For each attribute `a` in `where`, add the columns `source(a)`, "known" or
                 "inferred", and `P(a)`, the probability that the item has it.
         """
-        request = self._request(users, k, candidates, exclude, exclude_seen)
-        boxes = self._boxes
-        user_boxes = None if request.users is None else boxes.users[boxes.tensor(request.users)]
-        return self._answer(
-            user_boxes, request.user_ids, request.k, request.exclusions, where, strict, explain
+        query = Query.of(
+            self.settings.method, where, tag_coverage, min_probability, strict, explain
         )
+        request, boxes = self._request(users, k, candidates, exclude, exclude_seen), self._boxes
+        audience = None
+        if request.users is not None:
+            audience = boxes.users[boxes.tensor(request.users)], boxes.likes.take(request.users)
+        ranking, columns = answer(self._fitted, audience, query, request.k, request.exclusions)
+        return ranking.frame("user", request.user_ids, self._fitted.items, columns)
 
     def recommend_for_new_user(
         self,
@@ -167,15 +178,19 @@ class Recommender(Model[_Learned]):
         candidates: OneOrMany | None = None,
         exclude: OneOrMany | None = None,
         exclude_seen: bool = True,
+        tag_coverage: float | None = None,
+        min_probability: float | None = None,
         strict: bool = False,
         explain: bool = False,
     ) -> pd.DataFrame:
         """`recommend` for someone known only by the items they liked. The model does not change."""
-        seen, exclusions = self._new_user(liked, candidates, exclude, exclude_seen)
-        user_box = fit_new_user(self._boxes, seen.items, self.settings)
-        return self._answer(
-            user_box, None, self._list_length(k), exclusions, where, strict, explain
+        query = Query.of(
+            self.settings.method, where, tag_coverage, min_probability, strict, explain
         )
+        seen, exclusions = self._new_user(liked, candidates, exclude, exclude_seen)
+        audience = self._boxes.new_user(seen), seen
+        ranking, columns = answer(self._fitted, audience, query, self._list_length(k), exclusions)
+        return ranking.frame("user", None, self._fitted.items, columns)
 
     def similar_items(
         self,
@@ -185,7 +200,7 @@ class Recommender(Model[_Learned]):
         candidates: OneOrMany | None = None,
         exclude: OneOrMany | None = None,
     ) -> pd.DataFrame:
-        """The items whose boxes overlap most with each one's: similar_to, rank, item, score."""
+        """The items whose boxes are most like each one's: similar_to, rank, item, score."""
         ids = self._fitted.items
         positions = ids.positions(items)
         themselves = ItemSets(np.arange(len(positions) + 1), positions, len(ids))
@@ -219,7 +234,7 @@ class Recommender(Model[_Learned]):
 
     @property
     def temperatures(self) -> Temperatures:
-        """The keyword arguments with which `boxkernels.score` gives this model's scores."""
+        """The keyword arguments with which `boxkernels.score` compares this model's boxes."""
         return self._boxes.temperatures.copy()
 
     @property
@@ -228,78 +243,33 @@ class Recommender(Model[_Learned]):
         return pd.DataFrame(self._fitted.learned.history, columns=list(Epoch._fields))
 
     @classmethod
-    def load(cls, path: FilePath, *, device: torch.device | str = "cpu") -> Self:
-        """Read a file that `save` wrote, on any device. Raises `ModelFileError` for any other."""
+    def load(
+        cls, path: FilePath, *, method: Method | None = None, device: torch.device | str = "cpu"
+    ) -> Self:
+        """Read a file that `save` wrote, on any device. Raises `ModelFileError` for any other.
+
+        Jointly trained boxes can rank by either `method`; by default, it is the one in the file.
+        """
         model = super().load(path)
         model.device = usable_device(device)
-        learned = model._fitted.learned._replace(boxes=model._boxes.to(model.device))
-        model._fit = dataclasses.replace(model._fitted, learned=learned)
+        if method == "geometric" and not model.settings.trains_jointly:
+            raise ValueError(f'{path} was fitted by least squares; fit with method="geometric"')
+        if method is not None:
+            model.settings = dataclasses.replace(model.settings, method=method)
+        model._fitted.learned.boxes = model._boxes.to(model.device)
         return model
 
     @property
     def _boxes(self) -> Boxes:
         return self._fitted.learned.boxes
 
-    def _answer(
-        self,
-        user_boxes: Tensor | None,
-        user_ids: "pd.Index[Any] | None",
-        k: int,
-        exclusions: Exclusions,
-        where: str | None,
-        strict: bool,
-        explain: bool,
-    ) -> pd.DataFrame:
-        fitted, boxes = self._fitted, self._boxes
-        query = None if user_boxes is None else Box(user_boxes)
-        constraint = None
-        if where is not None:
-            constraint = Constraint.bind(where, fitted.learned.attributes, strict)
-            exclusions = exclusions.adding(constraint.ruled_out())
-            if constraint.needs_inference:
-                leaves = [Box(boxes.attributes[at]) for at in constraint.attributes.tolist()]
-                wanted = constraint.where.apply(leaves)
-                query = wanted if query is None else query & wanted
-        if query is None:
-            ranking = Ranking.from_scores([fitted.users.popularity], 1, k, exclusions)
-        else:
-            ranking = boxes.best(query, k, exclusions)
-        evidence = self._evidence(constraint, ranking.items) if explain and constraint else None
-        return ranking.frame("user", user_ids, fitted.items, evidence)
-
-    def _evidence(self, constraint: Constraint, items: Positions) -> dict[str, NDArray[Any]]:
-        columns: dict[str, NDArray[Any]] = {}
-        for number, name in enumerate(constraint.where.names):
-            tagged = constraint.tagged(number, items)
-            known = tagged | constraint.strict
-            inferred = self._boxes.membership(int(constraint.attributes[number]), items)
-            columns[f"source({name})"] = np.where(known, "known", "inferred")
-            columns[f"P({name})"] = np.where(known, tagged, inferred)
-        return columns
-
     def _store(self, contents: Contents) -> None:
-        self._fitted.learned.attributes.store(contents)
-        boxes = self._boxes
         contents.settings["training"] = dataclasses.asdict(self.settings)
-        contents.settings["temperatures"] = boxes.temperatures
-        tables = {"user": boxes.users, "attribute": boxes.attributes, "item": boxes.items}
-        for kind, table in tables.items():
-            contents.arrays[f"{kind}_boxes"] = table.numpy(force=True)
+        self._fitted.learned.store(contents)
 
     @classmethod
     def _restore(cls, contents: Contents, items: Ids, users: Relation) -> Self:
         model = cls(**dataclasses.asdict(Settings(**contents.settings["training"])))
-        attributes = Relation.restore(contents, "attribute", items)
-
-        def table(ids: Ids) -> Tensor:
-            shape = len(ids), 2, model.settings.dim
-            return torch.tensor(contents.array(f"{ids.kind}_boxes", np.float32, shape))
-
-        stored = contents.settings["temperatures"]
-        temperatures = Temperatures(
-            intersection_temp=check_amount("intersection_temp", stored["intersection_temp"]),
-            volume_temp=check_amount("volume_temp", stored["volume_temp"]),
-        )
-        boxes = Boxes(table(users.ids), table(attributes.ids), table(items), temperatures)
-        model._fit = Fitted(items, users, _Learned(attributes, boxes, []))
+        learned = Learned.restore(contents, items, users.sets, model.settings)
+        model._fit = Fitted(items, users, learned)
         return model

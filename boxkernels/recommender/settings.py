@@ -1,48 +1,93 @@
-"""What steers a fit, and the defaults that depend on the size of the data."""
+"""What steers a fit. Each default is written here, and nowhere else.
 
-from dataclasses import dataclass
+The command's `--help` reads this file, so it imports torch only when a setting is checked.
+"""
 
-from boxkernels._ops.options import check_amount, check_count
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
+Method = Literal["calibrated", "geometric"]
+Similarity = Literal["walk", "cosine", "pearson"]
+
+SIMILARITY: Similarity = "walk"
+NEIGHBOURS = 200
+
+# Complete tables still miss the odd tag. At this share, no inferred one is likely enough to list.
+TAG_COVERAGE = 0.99
+
+LEAST_SQUARES_EPOCHS = 8
 MIN_EPOCHS, MAX_EPOCHS = 10, 40
 EPOCHS_AT_A_MILLION = 12  # Interactions. A hundredth of the data gets ten times the epochs.
-MAX_NEGATIVES = 2**16
 MIN_BATCH, MAX_BATCH = 64, 1_024
+
+_COUNT_LIMITS = {"dim": 2**12, "epochs": 10**5, "batch_size": 2**63, "negatives": 2**16}
+
+
+def default_min_probability(tag_coverage: float) -> float:
+    """Even odds, but less when so many tags are missing that few items could reach those."""
+    return min(max(tag_coverage * 0.625, 0.25), 0.5)
+
+
+class Descent(NamedTuple):
+    """The settings that only joint training has."""
+
+    batch_size: int | None = None
+    negatives: int = 8
+    learning_rate: float = 0.08
+    attribute_weight: float = 1.6
 
 
 @dataclass
 class Settings:
-    """`Recommender` describes these."""
+    """`Recommender` describes these. A stored model that lacks one gets its default."""
 
-    dim: int
-    epochs: int | None
-    batch_size: int | None
-    negatives: int
-    learning_rate: float
-    attribute_weight: float
-    seed: int
+    # A checkpoint is known by this `repr`, and the other fields say all about the training.
+    method: Method = field(default="calibrated", repr=False)
+    dim: int = 128
+    epochs: int | None = None
+    batch_size: int | None = None
+    negatives: int | None = None
+    learning_rate: float | None = None
+    attribute_weight: float | None = None
+    seed: int = 0
 
     def __post_init__(self) -> None:
-        self.dim = check_count("dim", self.dim, 1)
-        if self.epochs is not None:
-            self.epochs = check_count("epochs", self.epochs, 1)
-        if self.batch_size is not None:
-            self.batch_size = check_count("batch_size", self.batch_size, 1)
-        self.negatives = check_count("negatives", self.negatives, 1)
-        if self.negatives > MAX_NEGATIVES:
-            raise ValueError(f"negatives must be at most {MAX_NEGATIVES:,}, got {self.negatives}")
-        self.learning_rate = check_amount("learning_rate", self.learning_rate)
-        if not self.learning_rate:
+        from boxkernels._ops.options import check_amount, check_choice, check_count
+
+        check_choice("method", self.method, ("calibrated", "geometric"))
+        for name, most in _COUNT_LIMITS.items():
+            if (count := getattr(self, name)) is not None or name == "dim":
+                setattr(self, name, check_count(name, count, 1))
+                if count > most:
+                    raise ValueError(f"{name} must be at most {most:,}, got {count}")
+        for name in ("learning_rate", "attribute_weight"):
+            if (amount := getattr(self, name)) is not None:
+                setattr(self, name, check_amount(name, amount))
+        if self.learning_rate == 0:
             raise ValueError("learning_rate must be above 0")
-        self.attribute_weight = check_amount("attribute_weight", self.attribute_weight)
         self.seed = check_count("seed", self.seed, 0)
         if self.seed >= 2**64:
             raise ValueError(f"seed must be below 2**64, got {self.seed}")
+        if self.trains_jointly:  # A saved model then keeps them if the defaults change.
+            vars(self).update(self.descent._asdict())
+
+    @property
+    def trains_jointly(self) -> bool:
+        """A setting of gradient descent asks for it, since least squares would ignore that."""
+        steering = (getattr(self, name) for name in Descent._fields)
+        return self.method == "geometric" or any(value is not None for value in steering)
+
+    @property
+    def descent(self) -> Descent:
+        given = {name: getattr(self, name) for name in Descent._fields}
+        return Descent(**{name: value for name, value in given.items() if value is not None})
 
     def batch_size_for(self, pairs: int) -> int:
         return self.batch_size or min(max(pairs // 100, MIN_BATCH), MAX_BATCH)
 
     def epochs_for(self, pairs: int) -> int:
+        if not self.trains_jointly:
+            return self.epochs or LEAST_SQUARES_EPOCHS
         return self.epochs or min(
             max(round(EPOCHS_AT_A_MILLION * (1e6 / pairs) ** 0.5), MIN_EPOCHS), MAX_EPOCHS
         )

@@ -4,18 +4,14 @@ import functools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 import lark
-import numpy as np
-from numpy.typing import NDArray
 
-from boxkernels._ops.expansion import AND, MAX_TERMS, NOT, OR, Expression
+from boxkernels._ops.expansion import AND, NOT, OR, Expression
 from boxkernels.query import Box
 
 MAX_LENGTH = 10_000
 MAX_NESTING = 100
-MAX_ATTRIBUTES = MAX_TERMS.bit_length() - 1  # No query over this many can have too many terms.
 
 _GRAMMAR = r"""
 ?start: either
@@ -35,8 +31,6 @@ QUOTED: /"(\\.|[^"\\])*"|'(\\.|[^'\\])*'/s
 _OPERATORS = {"conjunction": AND, "disjunction": OR, "negation": NOT}
 _NESTING = {"_OPEN": 1, "_CLOSE": -1}
 
-Operand = TypeVar("Operand", Box, NDArray[np.bool_])
-
 
 class QuerySyntaxError(ValueError):
     """`position` is the offset in the query's text, from 0, at which it stopped making sense."""
@@ -49,9 +43,9 @@ class Where:
     names: tuple[str, ...]
     expression: Expression  # Postfix, over positions in `names`.
 
-    def apply(self, operands: Sequence[Operand]) -> Operand:
-        """Combine one operand for each name with `&`, `|` and `~`."""
-        stack: list[Operand] = []
+    def apply(self, operands: Sequence[Box]) -> Box:
+        """Combine one box for each name with `&`, `|` and `~`."""
+        stack: list[Box] = []
         for token in self.expression:
             if token >= 0:
                 stack.append(operands[token])
@@ -87,8 +81,6 @@ def _parse(text: str) -> Where:
         else names.setdefault(_name(node), len(names))
         for node in reversed(backwards)
     )
-    if len(names) > MAX_ATTRIBUTES:
-        raise ValueError(f"the query has {len(names)} attributes; the limit is {MAX_ATTRIBUTES}")
     return Where(tuple(names), expression)
 
 

@@ -13,11 +13,12 @@ from scipy.sparse import csr_array
 from boxkernels._ops.options import check_choice, check_count
 from boxkernels.recommender.base.ids import Positions
 from boxkernels.recommender.base.item_sets import ItemSets
+from boxkernels.recommender.base.neighbours import with_values
+from boxkernels.recommender.settings import Similarity
 from boxkernels.structured import clustering, layers
 from boxkernels.structured.clauses import And, Or
 from boxkernels.structured.connectives import check_p
 from boxkernels.structured.layers import Layer
-from boxkernels.structured.similarity import with_values
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,13 +27,14 @@ class Knowledge:
 
     ratings: csr_array  # Everyone's.
     neighbours: csr_array  # As `nearest_neighbours` returns them.
+    similarity: Similarity
     clusters: Positions  # Of each item.
 
     @functools.cached_property
     def similarities(self) -> csr_array:
-        """`[rated item, candidate]`. It is each candidate that keeps only its nearest neighbours,
-        which ranks far better than the other way round."""
-        return self.neighbours.T.tocsr()
+        """`[rated item, candidate]`. A walk starts at the rated item. For the symmetric measures,
+        it ranks far better if it is each candidate that keeps only its nearest neighbours."""
+        return self.neighbours.copy() if self.similarity == "walk" else self.neighbours.T.tocsr()
 
 
 @dataclass(frozen=True)

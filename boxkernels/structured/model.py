@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import pandas as pd
@@ -17,15 +17,16 @@ from boxkernels.recommender.base.exclusions import Exclusions
 from boxkernels.recommender.base.ids import Id, Ids, OneOrMany, Positions
 from boxkernels.recommender.base.item_sets import ItemSets
 from boxkernels.recommender.base.model import Fitted, Model
+from boxkernels.recommender.base.neighbours import nearest_neighbours
 from boxkernels.recommender.base.ranking import Ranking
 from boxkernels.recommender.base.relation import Relation
 from boxkernels.recommender.base.storage import Contents
 from boxkernels.recommender.base.tables import read_relations
+from boxkernels.recommender.settings import NEIGHBOURS, SIMILARITY, Similarity
 from boxkernels.structured.builders import BUILDERS, Builder, Expansion, Flat, ItemBased, Knowledge
 from boxkernels.structured.clauses import Clause, Connective, Leaves, Or
 from boxkernels.structured.layers import as_clause
 from boxkernels.structured.ratings import LARGEST_RATING, may_be_ratings, mean_by_pair, read_ratings
-from boxkernels.structured.similarity import Similarity, nearest_neighbours
 
 _BATCH_CELLS = 2**24  # Users × items scored at a time.
 _REASONS = 3
@@ -38,9 +39,9 @@ class StructuredCF(Model[Knowledge]):
     Args:
         profile: How profiles are built: `Flat` (the default), `ItemBased`, `Expansion` or
             `Subprofiles`.
-        similarity: "cosine" of the items' ratings, or "pearson" over the users who rated both.
-            Negative values count as 0.
-        neighbours: How many of its most similar items each candidate keeps. Any other counts as 0.
+        similarity: "walk", how often a random walk through a user leads from one item to the
+            other; "cosine" of their ratings; or "pearson" over the users who rated both.
+        neighbours: How many of its most similar items each item keeps. Any other counts as 0.
     """
 
     NAME = "structured"
@@ -49,14 +50,14 @@ class StructuredCF(Model[Knowledge]):
         self,
         profile: Builder | None = None,
         *,
-        similarity: Similarity = "cosine",
-        neighbours: int = 200,
+        similarity: Similarity = SIMILARITY,
+        neighbours: int = NEIGHBOURS,
     ) -> None:
         self.builder = Flat() if profile is None else profile
         if type(self.builder) not in BUILDERS.values():
             names = ", ".join(f"{kind.__name__}()" for kind in BUILDERS.values())
             raise TypeError(f"profile must be one of {names}; got {profile!r}")
-        check_choice("similarity", similarity, ("cosine", "pearson"))
+        check_choice("similarity", similarity, get_args(Similarity))
         self.similarity = similarity
         self.neighbours = check_count("neighbours", neighbours, 1)
         if isinstance(self.builder, Expansion) and self.builder.synonyms > neighbours:
@@ -101,7 +102,7 @@ class StructuredCF(Model[Knowledge]):
                 raise ValueError("item-based CF needs ratings that differ; use a flat profile")
         similarities = nearest_neighbours(matrix, self.similarity, self.neighbours)
         clusters = self.builder.cluster(similarities, tags.sets)
-        self._fit = Fitted(items, users, Knowledge(matrix, similarities, clusters))
+        self._fit = Fitted(items, users, Knowledge(matrix, similarities, self.similarity, clusters))
         return self
 
     def recommend(
@@ -248,9 +249,7 @@ class StructuredCF(Model[Knowledge]):
             similarity=self.similarity,
             neighbours=self.neighbours,
         )
-        contents.put_sets(
-            "neighbour", ItemSets(similarities.indptr, similarities.indices, len(clusters))
-        )
+        contents.put_sets("neighbour", ItemSets.of_matrix(similarities))
         contents.arrays.update(
             ratings=ratings.data, similarities=similarities.data, clusters=clusters
         )
@@ -270,6 +269,7 @@ class StructuredCF(Model[Knowledge]):
                 contents.array("ratings", np.float32, users.sets.items.shape, (0, LARGEST_RATING))
             ),
             similar.matrix(contents.array("similarities", np.float32, similar.items.shape, (0, 1))),
+            model.similarity,
             contents.array("clusters", np.int64, (len(items),), (0, len(items) - 1)),
         )
         model._fit = Fitted(items, users, known)

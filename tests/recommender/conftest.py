@@ -16,6 +16,17 @@ def model(films):
 
 
 @pytest.fixture(scope="session")
+def geometric(films):
+    return Recommender(method="geometric").fit(films.interactions, films.attributes, progress=False)
+
+
+@pytest.fixture(scope="session", params=["model", "geometric"])
+def either(request):
+    """A model of each method."""
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session")
 def tagged(films):
     return films.attributes.groupby("attribute")["item"].agg(set).to_dict()
 

@@ -11,7 +11,8 @@ from torch import distributed
 
 import boxkernels as bk
 from boxkernels.cli import main
-from boxkernels.recommender import checkpoint, workers
+from boxkernels.recommender.training import checkpoint
+from boxkernels.recommender.training.joint import JointTraining
 
 
 class Model(torch.nn.Module):
@@ -47,24 +48,26 @@ def ddp():
 
 
 def after_each_epoch(act):
-    real = workers.Together.epoch
+    real = JointTraining.epoch
 
-    def epoch(worker, trainer, pairs, number, **options):
-        loss = real(worker, trainer, pairs, number, **options)
-        act(worker, trainer, number)
+    def epoch(training, number, progress):
+        loss = real(training, number, progress)
+        act(training, number)
         return loss
 
-    workers.Together.epoch = epoch
+    JointTraining.epoch = epoch
 
 
-def die(worker, _, number):
-    if worker.rank == 1 and number == 20:
+def die(_, number):
+    if distributed.get_rank() == 1 and number == 20:
         os.kill(os.getpid(), signal.SIGKILL)
 
 
-def compare(worker, trainer, number):
+def compare(training, number):
     assert number >= 20
-    torch.testing.assert_close(*worker.gather(trainer._tables), rtol=0, atol=0)
+    everyone = [None] * 2
+    distributed.all_gather_object(everyone, training.tables)
+    torch.testing.assert_close(*everyone, rtol=0, atol=0)
 
 
 if __name__ == "__main__":

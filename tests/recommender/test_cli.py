@@ -1,4 +1,3 @@
-import dataclasses
 import io
 import json
 import subprocess
@@ -8,7 +7,6 @@ import pandas as pd
 import pytest
 
 from boxkernels.cli import main
-from boxkernels.cli.arguments import TRAINING_OPTIONS
 from boxkernels.recommender import Recommender
 
 QUICK = ("--dim", "4", "--epochs", "2", "--quiet")
@@ -128,9 +126,19 @@ def test_demo(run):
     assert len(Recommender.load("demo.boxes").recommend("user1")) == 10
 
 
-def test_help_states_the_real_defaults():
-    for name, default in dataclasses.asdict(Recommender().settings).items():
-        assert default is None or f"(default: {default})" in TRAINING_OPTIONS[name][1]
+def test_queries_by_each_method(run, model, geometric):
+    def ask(path, *options):
+        return json.loads(
+            run("recommend", path, "-u", "user1", "-w", "horror", "--format", "json", *options)
+        )
+
+    expected = model.recommend("user1", "horror", k=99, tag_coverage=0.8, min_probability=0.1)
+    assert ask(
+        "films.boxes", "-k", "99", "--tag-coverage", "0.8", "--min-probability", "0.1"
+    ) == expected.to_dict("records")
+    run("fit", "likes.csv", "genres.csv", "--method", "geometric", "-o", "paper", "-q")
+    assert ask("paper") == geometric.recommend("user1", "horror").to_dict("records")
+    assert min(row["probability"] for row in ask("paper", "--method", "calibrated")) == 1
 
 
 def test_help_imports_no_heavy_library():

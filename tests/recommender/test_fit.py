@@ -2,7 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from support import using_threads
 
+from boxkernels.data import generate_films
 from boxkernels.recommender import Recommender, UnknownIdError
 
 
@@ -29,6 +31,51 @@ def test_only_the_seed_is_random(films, quick_fit):
     first, second = (quick_fit(films.interactions, seed=seed) for seed in (0, 1))
     assert not first.item_boxes.equal(second.item_boxes)
     assert torch.get_rng_state().equal(state)
+
+
+@pytest.mark.parametrize("method", ["calibrated", "geometric"])
+def test_any_number_of_threads_gives_the_same_file(method, tmp_path):
+    films, threads = generate_films(1_500), torch.get_num_threads()
+    for count in (1, 3):
+        with using_threads(count):
+            model = Recommender(method=method, dim=32, epochs=4)
+            model.fit(films.interactions, films.attributes, progress=False).save(
+                tmp_path / str(count)
+            )
+            assert torch.get_num_threads() == count
+    assert (tmp_path / "1").read_bytes() == (tmp_path / "3").read_bytes()
+    assert torch.get_num_threads() == threads
+
+
+def test_a_setting_of_gradient_descent_trains_jointly_but_obeys_queries(films, geometric, tagged):
+    model = Recommender(negatives=8).fit(films.interactions, films.attributes, progress=False)
+    assert model.item_boxes.equal(geometric.item_boxes)
+    assert set(model.recommend(model.users, "horror")["item"]) <= tagged["horror"]
+
+
+@pytest.mark.parametrize(
+    ("users", "items"),
+    [([1], [1]), ([1, 2, 3], [4, 4, 4]), ([1, 1, 1], [2, 3, 4]), (range(50), range(50))],
+)
+@pytest.mark.parametrize("settings", [{}, {"dim": 1}, {"epochs": 100}], ids=str)
+@pytest.mark.filterwarnings("error")
+def test_data_with_nothing_to_learn(users, items, settings, tmp_path):
+    tags = pd.DataFrame({"attribute": "a", "item": [*items, 99]})
+    Recommender(**settings).fit(likes(users, items), tags, progress=False).save(tmp_path / "model")
+    model = Recommender.load(tmp_path / "model")
+    for found in (
+        model.recommend(1, "a", k=99, exclude_seen=False, tag_coverage=0.5),
+        model.recommend_for_new_user([99], k=99, exclude_seen=False),
+    ):
+        assert len(found) == len(model.items)
+        assert found["score"].between(0, 1).all()
+    assert model.similar_items(99)["score"].between(0, 1).all()
+
+
+def test_an_item_with_only_tags_goes_where_its_tags_do(films, tagged):
+    tags = pd.concat([films.attributes, pd.DataFrame({"attribute": ["horror"], "item": ["new"]})])
+    model = Recommender().fit(films.interactions, tags, progress=False)
+    assert model.similar_items("new")["item"].isin(tagged["horror"]).mean() >= 0.7
 
 
 @pytest.mark.parametrize(
@@ -89,7 +136,10 @@ def test_bad_tables_leave_the_last_fit(quick_fit, tables, error, message):
 @pytest.mark.parametrize(
     "setting",
     [
+        {"method": "als"},
         {"dim": 0},
+        {"dim": 10**9},
+        {"epochs": 10**12},
         {"epochs": 1.5},
         {"seed": -1},
         {"negatives": 10**400},
@@ -110,11 +160,14 @@ def test_progress(films, capsys, progress):
     assert not captured.out
 
 
-def test_early_stopping_keeps_the_best_epoch(films):
+@pytest.mark.parametrize("method", ["calibrated", "geometric"])
+def test_early_stopping_keeps_the_best_epoch(films, method):
     shuffled = films.interactions.sample(frac=1, random_state=0)
     train = shuffled[200:]
     held_out = shuffled[:200][shuffled[:200]["item"].isin(train["item"])]
-    model = Recommender(epochs=300).fit(train, validation=held_out, patience=2, progress=False)
+    model = Recommender(method=method, epochs=300).fit(
+        train, validation=held_out, patience=2, progress=False
+    )
     assert len(model.history) < 100
     ranks = model.recommend(model.users, k=len(model.items)).merge(held_out)["rank"]
     ndcg = (1 / torch.tensor(ranks.to_numpy() + 1.0).log2()).mean().item()

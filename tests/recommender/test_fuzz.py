@@ -9,10 +9,12 @@ import os
 import struct
 
 import pytest
+import safetensors.numpy
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from boxkernels.recommender import ModelFileError, QuerySyntaxError, Recommender, UnknownIdError
+from boxkernels.recommender.base import storage
 from boxkernels.structured import Expansion, StructuredCF, Subprofiles
 
 EXAMPLES = int(os.environ.get("BOXKERNELS_FUZZ", "0"))
@@ -51,15 +53,23 @@ def test_queries(model, text):
         assert 0 <= position <= len(text)
 
 
-@pytest.fixture(scope="module", params=["boxes", "expansion", "subprofiles"])
+@pytest.fixture(scope="module", params=["calibrated", "geometric", "expansion", "subprofiles"])
 def saved(request, films, tmp_path_factory):
     tables, path = (
         (films.interactions[:25], films.attributes.merge(films.interactions[:25])),
         tmp_path_factory.mktemp("fuzz") / "m",
     )
     builder = {"expansion": Expansion(2), "subprofiles": Subprofiles(clusters=2)}.get(request.param)
-    model = StructuredCF(builder, neighbours=3) if builder else Recommender(dim=2, epochs=1)
+    model = (
+        StructuredCF(builder, neighbours=3)
+        if builder
+        else Recommender(method=request.param, dim=2, epochs=1)
+    )
     model.fit(*tables).save(path)
+    # Without its checksum, as in format 1, damage gets as far as the checks of each part.
+    contents = storage.read(path)
+    header = {"format": 1, "model": contents.model, "settings": contents.settings}
+    safetensors.numpy.save_file(contents.arrays, path, {"boxkernels": json.dumps(header)})
     return type(model), path, path.read_bytes()
 
 

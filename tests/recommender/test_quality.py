@@ -21,12 +21,13 @@ NEEDS_DATA = pytest.mark.skipif(not FOLDER, reason="BOXKERNELS_DATA names no dat
         ),
     ],
 )
-def test_defaults(load, gain, precision):
+@pytest.mark.parametrize("method", ["calibrated", "geometric"])
+def test_defaults(load, gain, precision, method):
     dataset = load()
     held_out = dataset.interactions.groupby("user").sample(1, random_state=0)[["user", "item"]]
     train = dataset.interactions.drop(held_out.index)
     tags = dataset.attributes.sample(frac=0.8, random_state=0)
-    model = Recommender().fit(train, tags, progress=False)
+    model = Recommender(method=method).fit(train, tags, progress=False)
 
     hits = len(model.recommend(model.users).merge(held_out))
     seen = train.groupby("user")["item"].agg(list)
@@ -43,7 +44,8 @@ def test_defaults(load, gain, precision):
     )
     found = model.recommend(model.users, f'"{attribute}"')["item"]
     assert found.isin(truly).mean() > precision
-    untagged = model.recommend(None, f'"{attribute}"', exclude=known)["item"]
+    options = {"tag_coverage": 0.8} if method == "calibrated" else {}
+    untagged = model.recommend(None, f'"{attribute}"', exclude=known, **options)["item"]
     assert untagged.isin(truly).mean() >= 0.5
 
 
@@ -61,7 +63,7 @@ def test_defaults(load, gain, precision):
 def test_smaller_fits_leave_the_plateau_of_popularity(settings):
     films = data.generate_films()
     likes = films.interactions.sample(frac=1, random_state=0)
-    model = Recommender(**settings).fit(
+    model = Recommender(method="geometric", **settings).fit(
         likes[1000:], films.attributes, validation=likes[:1000], progress=False
     )
     assert model.history["validation_ndcg"].max() > 0.33  # Popularity has 0.19.

@@ -1,17 +1,24 @@
 """A fit that is stopped and resumed, or shared between processes."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import time
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import torch
 
 from boxkernels.cli import main
-from boxkernels.recommender import ModelFileError, Recommender, checkpoint, training
+from boxkernels.data import generate_films
+from boxkernels.recommender import ModelFileError, Recommender
+from boxkernels.recommender.base import storage
+from boxkernels.recommender.training import checkpoint
+from boxkernels.recommender.training.factoring import Factoring
+from boxkernels.recommender.training.joint import JointTraining
 
 RANKS = Path(__file__).parent / "ranks.py"
 TORCHRUN = [
@@ -40,13 +47,18 @@ def tables(films, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("validated", [False, True])
-@pytest.mark.parametrize("stop", [1, 7, 12])
-def test_a_resumed_fit_ends_as_an_unbroken_one(films, tmp_path, monkeypatch, stop, validated):
+@pytest.mark.parametrize("stop", [1, 7, 10, 12])
+@pytest.mark.parametrize(
+    ("method", "training"), [("calibrated", Factoring), ("geometric", JointTraining)]
+)
+def test_a_resumed_fit_ends_as_an_unbroken_one(
+    films, tmp_path, monkeypatch, method, training, stop, validated
+):
     held_out = films.interactions[::20]
-    options = {"validation": held_out, "patience": 5} if validated else {}
+    options = {"validation": held_out, "patience": 9} if validated else {}
 
     def fit(seed=0, **more):
-        model = Recommender(dim=8, epochs=12, seed=seed)
+        model = Recommender(method=method, dim=8, epochs=12, seed=seed)
         return model.fit(
             films.interactions.drop(held_out.index),
             films.attributes,
@@ -55,7 +67,7 @@ def test_a_resumed_fit_ends_as_an_unbroken_one(films, tmp_path, monkeypatch, sto
             **more,
         )
 
-    unbroken, epochs, real = fit(), [], training.Alone.epoch
+    unbroken, epochs, real = fit(), [], training.epoch
 
     def stopping_once(*arguments, **options):
         epochs.append(real(*arguments, **options))
@@ -64,7 +76,7 @@ def test_a_resumed_fit_ends_as_an_unbroken_one(films, tmp_path, monkeypatch, sto
         return epochs[-1]
 
     monkeypatch.setattr(checkpoint, "SECONDS_BETWEEN_SAVES", 0)
-    monkeypatch.setattr(training.Alone, "epoch", stopping_once)
+    monkeypatch.setattr(training, "epoch", stopping_once)
     with pytest.raises(KeyboardInterrupt):
         fit(checkpoint=tmp_path / "saved")
     resumed = fit(checkpoint=tmp_path / "saved")
@@ -76,6 +88,17 @@ def test_a_resumed_fit_ends_as_an_unbroken_one(films, tmp_path, monkeypatch, sto
     resumed.save(tmp_path / "saved")
     with pytest.raises(ModelFileError, match="not a checkpoint"):
         fit(checkpoint=tmp_path / "saved")
+
+
+def test_a_format_1_checkpoint_resumes(tmp_path):
+    path = shutil.copy(Path(__file__).parent / "fixtures" / "format_1.checkpoint", tmp_path)
+    likes = pd.DataFrame({"user": [1, 1, 2, 3], "item": [5, 6, 6, 7]})
+    model = Recommender(method="geometric", dim=2, epochs=4)
+    history = model.fit(likes, checkpoint=path, progress=False).history
+    assert history["loss"].tolist()[:3] == [
+        epoch[1] for epoch in storage.read(path).settings["history"]
+    ]
+    assert len(history) == 4
 
 
 def test_the_command_resumes_after_a_kill(tables):
@@ -90,8 +113,19 @@ def test_the_command_resumes_after_a_kill(tables):
     assert not Path("resumed.checkpoint").exists()
 
 
-def test_two_ranks_train_one_model(tables):
-    fit = ["fit", "likes.csv", "tags.csv", "--dim", "32", "-q", "-o"]
+def test_two_ranks_solve_the_least_squares_as_one_process_does(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    generate_films(1_500).interactions.to_csv("likes.csv", index=False)
+    fit = ["fit", "likes.csv", "--dim", "16", "-q", "-o"]
+    subprocess.run(
+        [*TORCHRUN, "-m", "boxkernels", *fit, "shared"], env=LOOPBACK, check=True, timeout=200
+    )
+    assert main([*fit, "alone"]) == 0
+    assert weights(Recommender.load("shared")).equal(weights(Recommender.load("alone")))
+
+
+def test_two_ranks_train_one_model_jointly(tables):
+    fit = ["fit", "likes.csv", "tags.csv", "--method", "geometric", "--dim", "32", "-q", "-o"]
     subprocess.run(
         [*TORCHRUN, "-m", "boxkernels", *fit, "shared"], env=LOOPBACK, check=True, timeout=200
     )

@@ -21,7 +21,8 @@ def path(model, tmp_path):
     return tmp_path / "films.boxes"
 
 
-def test_a_loaded_model_recommends_identically(model, path):
+def test_a_loaded_model_recommends_identically(either, path):
+    either.save(path)
     loaded = Recommender.load(path)
     for ask in (
         lambda m: m.recommend(m.users, "comedy and not romance", explain=True),
@@ -29,16 +30,49 @@ def test_a_loaded_model_recommends_identically(model, path):
         lambda m: m.similar_items(m.items[:3]),
         lambda m: m.recommend_for_new_user(m.items[:3]),
     ):
-        assert ask(loaded).equals(ask(model))
-    assert loaded.settings == model.settings
+        assert ask(loaded).equals(ask(either))
+    assert loaded.settings == either.settings
 
 
-def test_format_1_still_opens():
-    """Never regenerate these two files: they stand for the models that users have saved."""
-    model = Recommender.load(FIXTURES / "format_1.boxes")
-    found = model.recommend(["user1", "user2"], "comedy and not romance", k=3)
-    expected = pd.read_csv(FIXTURES / "format_1.csv")
-    pd.testing.assert_frame_equal(found, expected, rtol=1e-3)
+@pytest.mark.parametrize("resaved", [False, True])
+def test_format_1_still_opens(resaved, tmp_path):
+    """Never regenerate these files: they stand for the models that users have saved."""
+    source, users, where = FIXTURES / "format_1.boxes", ["user1", "user2"], "comedy and not romance"
+    if resaved:
+        Recommender.load(source).save(source := tmp_path / "again")
+    model, geometric = Recommender.load(source), Recommender.load(source, method="geometric")
+    for found, name in (
+        (model.recommend(users, k=3), "format_1_no_query.csv"),
+        (geometric.recommend(users, where, k=3), "format_1.csv"),
+    ):
+        pd.testing.assert_frame_equal(found, pd.read_csv(FIXTURES / name), rtol=1e-3)
+    found, strict = (model.recommend(model.users, where, strict=s)["item"] for s in (False, True))
+    assert len(found) > len(model.users)
+    assert set(found) == set(strict)
+
+
+def test_a_missing_setting_takes_its_default(model, path):
+    contents = storage.read(path)
+    contents.settings["training"] = {"dim": model.settings.dim}
+    storage.write(path, contents)
+    assert Recommender.load(path).settings == model.settings
+
+
+def test_least_squares_boxes_have_no_geometry(path):
+    with pytest.raises(ValueError, match='fit with method="geometric"'):
+        Recommender.load(path, method="geometric")
+
+
+def test_a_flipped_bit_is_noticed(quick_fit, path):
+    table = pd.DataFrame({"user": [1, 2], "item": ["a", "b"], "attribute": "x"})
+    quick_fit(table, table).save(path)
+    whole = path.read_bytes()
+    for place in range(0, len(whole), 3):
+        path.write_bytes(
+            whole[:place] + bytes([whole[place] ^ 1 << place % 8]) + whole[place + 1 :]
+        )
+        with pytest.raises(ModelFileError):
+            Recommender.load(path)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
 import itertools
+import math
 
 import numpy as np
 import pytest
@@ -6,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from boxkernels.recommender import QuerySyntaxError
-from boxkernels.recommender.where import MAX_ATTRIBUTES, MAX_LENGTH, MAX_NESTING, parse
+from boxkernels.recommender.diagram import diagram_of
+from boxkernels.recommender.where import MAX_LENGTH, MAX_NESTING, parse
 
 EXPRESSIONS = st.recursive(
     st.sampled_from("abc"),
@@ -18,13 +20,41 @@ EXPRESSIONS = st.recursive(
 )
 
 
-@given(EXPRESSIONS)
+@given(EXPRESSIONS, st.lists(st.sampled_from([0, 1, 0.25, 0.875]), min_size=3, max_size=3))
 @settings(deadline=None)
-def test_means_what_python_means(text):
-    where = parse(text)
-    for values in itertools.product([False, True], repeat=3):
-        case = dict(zip("abc", values, strict=True))
-        assert where.apply([np.array(case[name]) for name in where.names]) == eval(text, {}, case)
+def test_the_probability_is_that_of_the_cases_in_which_python_agrees(text, values):
+    where, chances, expected = parse(text), dict(zip("abc", values, strict=True)), 0
+    for truths in itertools.product([False, True], repeat=3):
+        case = dict(zip("abc", truths, strict=True))
+        weight = math.prod(p if case[name] else 1 - p for name, p in chances.items())
+        expected += weight * eval(text, {}, case)
+    by_name = np.array([[chances[name]] for name in where.names], np.float32)
+    assert diagram_of(where).probability(by_name).tolist() == [expected]
+
+
+NAMES = [f"a{number}" for number in range(600)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        " or ".join(NAMES),
+        " and ".join(f"not {name}" for name in NAMES),
+        f"not ({' or '.join(NAMES)})",
+        " or ".join([*NAMES, *NAMES[::100]]),
+        f"({' or '.join(NAMES[:300])}) and not ({' or '.join(NAMES[300:])})",
+        " or ".join(f"a0 and {name}" for name in NAMES[1:]),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_an_ordinary_query_has_a_node_for_each_attribute(text):
+    assert len(NAMES) <= len(diagram_of(parse(text)).nodes) <= len(NAMES) + 1
+
+
+def test_a_tangled_query_is_refused():
+    pairs = " or ".join(f"{a} and {b}" for a, b in zip(NAMES[:30], NAMES[30:], strict=False))
+    with pytest.raises(ValueError, match="too long to work out"):
+        diagram_of(parse(f"({pairs}) and ({' or '.join(NAMES[:30])})"))
 
 
 def test_operators_in_any_case():
@@ -70,7 +100,6 @@ def test_syntax_errors_point_at_the_place(text, position, message):
     [
         (lambda size: "a".ljust(size), MAX_LENGTH),
         (lambda size: "(" * size + "a" + ")" * size, MAX_NESTING),
-        (lambda size: " or ".join(f"a{number}" for number in range(size)), MAX_ATTRIBUTES),
     ],
 )
 def test_limits(build, limit):
@@ -80,4 +109,4 @@ def test_limits(build, limit):
 
 
 def test_long_chains_do_not_recurse():
-    assert len(parse("not " * 2_000 + "a").expression) == 2_001
+    assert diagram_of(parse("not " * 2_000 + "a")) == diagram_of(parse("a"))

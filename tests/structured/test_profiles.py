@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from scipy.sparse import csr_array
 
+from boxkernels.recommender.base import neighbours as similarity
 from boxkernels.structured import (
     And,
     Expansion,
@@ -17,7 +18,6 @@ from boxkernels.structured import (
     Subprofiles,
     clustering,
     layers,
-    similarity,
 )
 
 EVERYTHING = {"k": 10**6, "exclude_seen": False}
@@ -66,9 +66,30 @@ def test_similarities_match_pandas(ratings, kind, offset, monkeypatch):
     np.testing.assert_allclose(similarities(model), expected, atol=1e-5)
 
 
-def test_each_candidate_keeps_its_nearest(ratings):
+def test_a_walk_matches_its_formula(ratings, monkeypatch):
+    monkeypatch.setattr(similarity, "_BLOCK_CELLS", 10_000)
+    model = StructuredCF(neighbours=10**6).fit(ratings)
+    table = ratings.pivot_table("rating", "user", "item")[model.items].fillna(0).to_numpy()
+    totals = table.sum(0)
+    excess = (
+        table.T @ (table / table.sum(1, keepdims=True))
+        - 0.9 * np.outer(totals, totals) / totals.sum()
+    )
+    walks = excess.clip(0) / np.outer(totals**0.8, totals**0.1)
+    np.fill_diagonal(walks, 0)
+    expected = walks / (walks + walks.max(1).mean()) + np.eye(len(walks))
+    np.testing.assert_allclose(similarities(model), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(("kind", "axis"), [("cosine", 0), ("walk", 1)])
+def test_each_item_keeps_its_nearest(ratings, kind, axis):
     few, every = (
-        similarities(StructuredCF(neighbours=n).fit(ratings)).to_numpy() for n in (5, 10**6)
+        np.moveaxis(
+            similarities(StructuredCF(similarity=kind, neighbours=n).fit(ratings)).to_numpy(),
+            axis,
+            0,
+        )
+        for n in (5, 10**6)
     )
     np.testing.assert_array_equal(np.sort(few, 0)[-6:], np.sort(every, 0)[-6:])
     assert (few > 0).sum(0).max() == 6
@@ -84,7 +105,7 @@ def test_item_based_predicts_ratings(ratings):
 
 @pytest.mark.parametrize("average", ["mean", "median"])
 def test_expansion(ratings, average):
-    model = StructuredCF(Expansion(2, only_below=average)).fit(ratings)
+    model = StructuredCF(Expansion(2, only_below=average), similarity="cosine").fit(ratings)
     counts, table = ratings["user"].value_counts(), similarities(model)
     for user, count in counts.items():
         profile = model.profile(user)

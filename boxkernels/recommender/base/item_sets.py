@@ -1,5 +1,6 @@
 """A set of items for each user or attribute, in compressed sparse rows."""
 
+import itertools
 import warnings
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -35,6 +36,10 @@ class ItemSets:
         starts = np.searchsorted(keys, np.arange(num_rows + 1) * num_items)
         return cls(starts, keys % num_items, num_items)
 
+    @classmethod
+    def of_matrix(cls, matrix: "csr_array") -> "ItemSets":
+        return cls(matrix.indptr, matrix.indices, matrix.shape[1])
+
     def __len__(self) -> int:
         return len(self.starts) - 1
 
@@ -48,6 +53,10 @@ class ItemSets:
     def sizes(self) -> Positions:
         return np.diff(self.starts)
 
+    def counts(self) -> Positions:
+        """How many rows hold each item."""
+        return np.bincount(self.items, minlength=self.num_items)
+
     def rows(self) -> Positions:
         """The row of each entry of `items`."""
         return np.repeat(np.arange(len(self)), self.sizes())
@@ -59,10 +68,19 @@ class ItemSets:
         entries += np.arange(len(entries))
         return ItemSets(starts, self.items[entries], self.num_items)
 
+    def between(self, rows: slice) -> "ItemSets":
+        """Consecutive rows, without copying their items."""
+        first, end, _ = rows.indices(len(self))
+        starts = self.starts[first : end + 1]
+        return ItemSets(starts - starts[0], self.items[starts[0] : starts[-1]], self.num_items)
+
+    def only(self, kept: NDArray[np.bool_]) -> "ItemSets":
+        """With the entries of `items` that are marked."""
+        entries = np.flatnonzero(kept)
+        return ItemSets(entries.searchsorted(self.starts), self.items[entries], self.num_items)
+
     def without(self, other: "ItemSets") -> "ItemSets":
-        rows = self.rows()
-        kept = ~other.contains(rows, self.items)
-        return ItemSets.from_pairs(rows[kept], self.items[kept], self.shape)
+        return self.only(~other.contains(self.rows(), self.items))
 
     def transposed(self) -> "ItemSets":
         """For each item, the rows that hold it."""
@@ -75,7 +93,7 @@ class ItemSets:
 
     def matrix(self, values: NDArray[np.float32] | None = None) -> "csr_array":
         """With a value for each entry of `items`; by default 1."""
-        from scipy.sparse import csr_array  # Slow to import, and boxes have no need of it.
+        from scipy.sparse import csr_array  # Slow to import, and not every model needs it.
 
         values = np.ones(len(self.items), np.float32) if values is None else values
         return csr_array((values, self.items, self.starts), self.shape)
@@ -89,6 +107,13 @@ class ItemSets:
 
     def contains(self, rows: Positions, items: Positions) -> NDArray[np.bool_]:
         return self.find(rows, items) >= 0
+
+
+def split_rows(costs: NDArray[np.number], budget: float) -> list[slice]:
+    """Runs of rows that cost about `budget` each. A row that costs more is not divided."""
+    before = costs.cumsum() - costs
+    firsts = np.flatnonzero(np.diff(before // budget, prepend=-1)).tolist()
+    return list(itertools.starmap(slice, itertools.pairwise([*firsts, len(costs)])))
 
 
 def sparse_tensor(

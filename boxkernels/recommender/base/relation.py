@@ -26,7 +26,7 @@ class Relation:
     @functools.cached_property
     def popularity(self) -> NDArray[np.float64]:
         """The share of the sets that each item is in."""
-        return np.bincount(self.sets.items, minlength=self.sets.num_items) / len(self.sets)
+        return self.sets.counts() / len(self.sets)
 
     def store(self, contents: Contents) -> None:
         contents.put_ids(self.ids)

@@ -12,12 +12,15 @@ from typing import Any
 
 import numpy as np
 import safetensors.numpy
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
+from boxkernels.recommender.base.fingerprint import fingerprint
 from boxkernels.recommender.base.ids import Ids
 from boxkernels.recommender.base.item_sets import ItemSets
 
-FORMAT = 1
+FORMAT = 2
 FilePath = str | os.PathLike[str]
 
 _HEADER_KEY = "boxkernels"
@@ -47,6 +50,13 @@ class Contents:
             raise ValueError(f"{name} is out of range")
         return array
 
+    def put_tensors(self, **tensors: Tensor) -> None:
+        self.arrays.update({name: t.contiguous().numpy(force=True) for name, t in tensors.items()})
+
+    def tensor(self, name: str, shape: tuple[int, ...], least: float | None = None) -> Tensor:
+        limits = None if least is None else (least, np.inf)
+        return torch.tensor(self.array(name, np.float32, shape, limits), device="cpu")
+
     def put_sets(self, kind: str, sets: ItemSets) -> None:
         self.arrays[f"{kind}_starts"] = sets.starts.astype(np.int64)
         self.arrays[f"{kind}_items"] = sets.items.astype(np.int32)
@@ -68,6 +78,7 @@ class Contents:
 
 def write(path: FilePath, contents: Contents) -> None:
     header = {"format": FORMAT, "model": contents.model, "settings": contents.settings}
+    header["checksum"] = _checksum(header, contents.arrays)
     replace_file(path, safetensors.numpy.save(contents.arrays, {_HEADER_KEY: json.dumps(header)}))
 
 
@@ -119,9 +130,19 @@ def read(path: FilePath, *, arrays: bool = True) -> Contents:
                 f"to format {FORMAT}; upgrade boxkernels"
             )
         names = file.keys() if arrays else []
-        return Contents(
-            header["model"], header["settings"], {name: file.get_tensor(name) for name in names}
-        )
+        found = {name: file.get_tensor(name) for name in names}
+        # Format 1 has no checksum. Both must say so, since one flipped bit could change either.
+        is_signed = header["format"] != 1 or "checksum" in header
+        if arrays and is_signed and header.pop("checksum") != _checksum(header, found):
+            raise ValueError("its checksum does not match")
+        return Contents(header["model"], header["settings"], found)
+
+
+def _checksum(header: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> str:
+    parts: list[object] = [json.dumps(header)]
+    for name, array in sorted(arrays.items()):
+        parts += [json.dumps([name, array.dtype.name, array.shape]), array]
+    return fingerprint(*parts)
 
 
 @contextlib.contextmanager

@@ -18,7 +18,6 @@ MAX_PAIRS = 5_000  # Enough to see a trend, and quicker than an epoch.
 class Validation:
     users: Positions
     targets: Positions
-    seen: ItemSets
     patience: int
 
     @classmethod
@@ -37,8 +36,8 @@ class Validation:
             warnings.warn(message, stacklevel=3)
         pairs = ItemSets.from_pairs(rows[usable], targets[usable], (len(users.ids), len(items)))
         sample = np.random.default_rng(0).permutation(len(pairs.items))[:MAX_PAIRS]
-        return cls(pairs.rows()[sample], pairs.items[sample], users.sets, patience)
+        return cls(pairs.rows()[sample], pairs.items[sample], patience)
 
     def ndcg(self, boxes: Boxes) -> float:
-        ranks = boxes.ranks(self.users, self.targets, self.seen)
+        ranks = boxes.ranks(self.users, self.targets)
         return float((ranks + 1.0).log2().reciprocal().mean())

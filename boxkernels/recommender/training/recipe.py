@@ -1,4 +1,4 @@
-"""What each epoch of a fit trains on. docs/box-paper.md says how these numbers were chosen."""
+"""What each epoch of a joint fit trains on. docs/box-paper.md gives the reasons."""
 
 import math
 from typing import Literal, NamedTuple
@@ -36,11 +36,12 @@ class Phase(NamedTuple):
 
 
 # The contrastive loss makes scores behave as probabilities; the softmax sharpens their order.
-CONTRASTING, FINISHING = Phase("nce", 3.0, 1.0, 1.0), Phase("softmax", 1.0, 0.57, 0.27)
+CONTRASTING = Phase("nce", negative_weight=3.0, rate_factor=1.0, tag_factor=1.0)
+FINISHING = Phase("softmax", negative_weight=1.0, rate_factor=0.57, tag_factor=0.27)
 
 
 def phases(epochs: int, steps_per_epoch: int) -> list[Phase]:
-    """Each epoch's."""
+    """The phase that each epoch belongs to."""
     spare = epochs - math.ceil(CONTRASTING_STEPS / steps_per_epoch)
     finishing = int(max(min(epochs * FINISHING_SHARE, spare), epochs * LEAST_FINISHING_SHARE))
     plan = [CONTRASTING] * (epochs - finishing) + [FINISHING] * finishing

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from boxkernels.recommender.base import storage
 from boxkernels.recommender.base.storage import Contents, FilePath, ModelFileError
-from boxkernels.recommender.workers import Alone
+from boxkernels.recommender.training.ranks import Ranks
 
 SECONDS_BETWEEN_SAVES = 30.0
 _KIND = "checkpoint"
@@ -19,10 +19,10 @@ def path_for_rank(path: FilePath, rank: int) -> Path:
 
 
 class Checkpoint:
-    def __init__(self, path: FilePath, identity: str, worker: Alone) -> None:
-        self._path = storage.destination(path_for_rank(path, worker.rank))
-        self._identity = f"{identity} on {worker.size}"
-        self._worker = worker
+    def __init__(self, path: FilePath, identity: str, ranks: Ranks) -> None:
+        self._path = storage.destination(path_for_rank(path, ranks.rank))
+        self._identity = f"{identity} on {ranks.size}"
+        self._ranks = ranks
         self._last_save = time.monotonic()
 
     def resume(self, restore: Callable[[Contents], None]) -> None:
@@ -36,7 +36,7 @@ class Checkpoint:
                     "repeat that fit, or delete the file to start this one"
                 )
             epoch = contents and contents.settings["next_epoch"]
-        if len(set(self._worker.gather(epoch))) > 1:
+        if len(set(self._ranks.gather(epoch))) > 1:
             warnings.warn(
                 "the ranks' checkpoints are from different epochs; starting over", stacklevel=4
             )
@@ -45,7 +45,7 @@ class Checkpoint:
                 restore(contents)
 
     def save_if_due(self, store: Callable[[Contents], None]) -> None:
-        if any(self._worker.gather(time.monotonic() - self._last_save >= SECONDS_BETWEEN_SAVES)):
+        if any(self._ranks.gather(time.monotonic() - self._last_save >= SECONDS_BETWEEN_SAVES)):
             contents = Contents(_KIND, {"identity": self._identity})
             store(contents)
             storage.write(self._path, contents)

@@ -1,0 +1,139 @@
+"""The default training: least squares on most likes, a blend tuned on the others, then on all."""
+
+import functools
+from collections.abc import Callable
+
+import torch
+from scipy.sparse import csr_array
+from torch import Tensor
+
+from boxkernels.recommender import embedding
+from boxkernels.recommender.base.item_sets import ItemSets
+from boxkernels.recommender.base.neighbours import nearest_neighbours
+from boxkernels.recommender.base.storage import Contents
+from boxkernels.recommender.factor_boxes import FactorBoxes
+from boxkernels.recommender.settings import NEIGHBOURS, Settings
+from boxkernels.recommender.training import holdout
+from boxkernels.recommender.training.blend import Blend, tastes, tune
+from boxkernels.recommender.training.epochs import Training
+from boxkernels.recommender.training.least_squares import Factors, LeastSquares
+from boxkernels.recommender.training.ranks import Ranks
+from boxkernels.recommender.training.threads import one_thread_each
+
+TUNING, FINISHING = "least squares, tuning", "least squares"
+_QUICK_EPOCHS = 4
+
+
+class Factoring(Training[FactorBoxes]):
+    def __init__(self, likes: ItemSets, tags: ItemSets, settings: Settings, ranks: Ranks) -> None:
+        self._likes, self._tags, self._dim, self._ranks = likes, tags, settings.dim, ranks
+        self.pairs, self.device = len(likes.items), ranks.device
+        epochs = settings.epochs_for(self.pairs)
+        finishing = epochs // 4
+        self.objectives = [TUNING] * (epochs - finishing) + [FINISHING] * finishing
+        # With no epoch in which to take them back in, no likes are held out.
+        self._holdout = holdout.Holdout.of(likes, holdout.SHARE if finishing else 0, settings.seed)
+        # Boxes hold one factor less than they have coordinates, so the weakest is dropped.
+        count = min(2 * settings.dim, min(likes.shape) + 1)
+        self._factors = Factors.at_random(likes.shape, count, settings.seed, self.device)
+        self._blend: Blend | None = None
+        self._solvers: dict[str, LeastSquares] = {}
+
+    def epoch(self, number: int, progress: Callable[[int], object]) -> float:
+        objective = self.objectives[number]
+        if objective not in self._solvers:
+            self._solvers.clear()
+            if objective == FINISHING and self._blend is None:
+                self._blend = self._tune()
+            likes = self._likes if objective == FINISHING else self._holdout.rest
+            self._solvers[objective] = LeastSquares(likes, self.device)
+        with one_thread_each(self.device) as spread:
+            loss = self._solvers[objective].epoch(self._factors, spread, self._ranks)
+        progress(self.pairs)
+        return loss
+
+    def snapshot(self) -> list[Tensor]:
+        return [*self._factors.tensors(), *(self._blend or self._tune())]
+
+    def boxes(self, snapshot: list[Tensor]) -> FactorBoxes:
+        users, items, spectrum = (tensor[..., :-1] for tensor in snapshot[:3])
+        blend, dim = Blend(*snapshot[3:]), self._dim
+        neighbours = self._neighbours * float(blend.votes) if blend.votes > 0 else None
+        with one_thread_each(self.device):
+            users = tastes(users, spectrum).mul_(blend.shrinkage[:-1])
+            attributes, items = _place_by_tags(items, spectrum, self._likes, self._tags)
+            user_scale, item_scale = (embedding.scale_for(v, dim) for v in (users, items))
+            return FactorBoxes(
+                users=embedding.query_boxes(users.mul_(user_scale), dim),
+                attributes=embedding.query_boxes(
+                    attributes.mul_(embedding.scale_for(attributes, dim)), dim
+                ),
+                items=embedding.item_boxes(items.mul_(item_scale), dim),
+                temperatures=embedding.TEMPERATURES,
+                likes=self._likes,
+                spectrum=spectrum.clone(),
+                shrinkage=blend.shrinkage[:-1] * user_scale,
+                item_scale=item_scale,
+                sharpness=embedding.sharpness(user_scale, item_scale),
+                prior=blend.prior(self._likes),
+                neighbours=neighbours,
+            )
+
+    def _tune(self) -> Blend:
+        neighbours = self._neighbours_of_rest
+        with one_thread_each(self.device) as spread:
+            return tune(self._factors, self._holdout, neighbours, spread)
+
+    @functools.cached_property
+    def _neighbours_of_rest(self) -> csr_array:
+        return _other_neighbours(self._holdout.rest)
+
+    @functools.cached_property
+    def _neighbours(self) -> csr_array:
+        is_whole = len(self._holdout.rest.items) == self.pairs
+        return self._neighbours_of_rest if is_whole else _other_neighbours(self._likes)
+
+    def store(self, contents: Contents) -> None:
+        self.store_list(contents, "factors", self._factors.tensors())
+        self.store_list(contents, "blend", list(self._blend or ()))
+
+    def restore(self, contents: Contents) -> None:
+        self._factors = Factors(*self.stored_list(contents, "factors"))
+        blend = self.stored_list(contents, "blend")
+        self._blend = Blend(*blend) if blend else None
+
+
+def item_factors(likes: ItemSets, count: int, device: torch.device) -> Tensor:
+    """Those of a quick fit, for a model whose boxes hold none."""
+    factors = Factors.at_random(likes.shape, min(count, *likes.shape), 0, device)
+    solver = LeastSquares(likes, device)
+    with one_thread_each(device) as spread:
+        for _ in range(_QUICK_EPOCHS):
+            solver.epoch(factors, spread, Ranks(device))
+    return factors.items
+
+
+def _other_neighbours(likes: ItemSets) -> csr_array:
+    neighbours = nearest_neighbours(likes.matrix(), "walk", NEIGHBOURS)
+    neighbours.data[neighbours.indptr[:-1]] = 0  # Each item comes first in its own row.
+    neighbours.eliminate_zeros()
+    return neighbours
+
+
+def _place_by_tags(
+    items: Tensor, spectrum: Tensor, likes: ItemSets, tags: ItemSets
+) -> tuple[Tensor, Tensor]:
+    """A vector for each attribute that scores its items highly, and the items' own vectors, where
+    one that nobody liked now points as the others with its tags do."""
+    known = items.numpy(force=True).copy()
+    is_liked = likes.counts() > 0
+    lengths = (known**2).sum(1) ** 0.5
+    members = tags.only(is_liked[tags.items])
+    directions = known / lengths.clip(min=1e-20)[:, None]
+    centres = members.matrix() @ directions / (members.sizes()[:, None] + 1).astype(known.dtype)
+    own = tags.transposed().take((~is_liked).nonzero()[0])
+    shares = own.sizes().clip(min=1).astype(known.dtype)[:, None]
+    known[~is_liked] = own.matrix() @ centres / shares * lengths[is_liked].min()
+    attributes = torch.tensor(centres - directions[is_liked].mean(0)).to(items)
+    attributes /= (spectrum + spectrum.mean()).sqrt().clamp(min=1e-20)
+    return torch.nn.functional.normalize(attributes), torch.from_numpy(known).to(items)
