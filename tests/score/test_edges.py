@@ -30,6 +30,15 @@ EVERYTHING = (-math.inf, math.inf)
 both_hardnesses = pytest.mark.parametrize("temperatures", [SOFT, HARD], ids=["soft", "hard"])
 
 
+def learned_pair(tau, nu, device):
+    """A GPU needs temperatures that are far apart to be held in float64."""
+    dtype = torch.float64 if device.type == "cuda" and tau > 256 * nu > 0 else torch.float32
+    return {
+        "intersection_temp": learned(tau, device, dtype),
+        "volume_temp": learned(nu, device, dtype),
+    }
+
+
 @pytest.mark.parametrize(("tau", "nu"), list(itertools.product([0.0, 1e-5, 0.1, 100.0], repeat=2)))
 @pytest.mark.parametrize("kind", [*MAIN_QUERIES, "negation", "union"])
 def test_range_on_wild_boxes(device, kind, tau, nu):
@@ -37,7 +46,7 @@ def test_range_on_wild_boxes(device, kind, tau, nu):
     # Small integers give many ties, points and inverted boxes.
     boxes = torch.randint(-2, 3, (count, 40, 2, 3)) + torch.tensor([[-1], [1]])
     boxes = (boxes * 10 ** torch.linspace(-8, 8, 40)[:, None, None]).to(device)
-    options = {"intersection_temp": learned(tau, device), "volume_temp": learned(nu, device)}
+    options = learned_pair(tau, nu, device)
     log_score, log_gradients = differentiate(bk.log_score, formula, boxes, **options)
     score, gradients = differentiate(bk.score, formula, boxes, **options)
     assert (log_score <= 0).all()
@@ -52,7 +61,7 @@ def test_range_on_wild_boxes(device, kind, tau, nu):
 @pytest.mark.parametrize(("tau", "nu"), [(0.01, 0.0), (0.01, 1e-5), (1e-5, 1e-5)])
 def test_a_tiny_item_too_deep_inside_a_negation_to_measure(device, tau, nu):
     boxes = intervals((-5, 5), (0, 1e-4), device=device)
-    options = {"intersection_temp": learned(tau, device), "volume_temp": learned(nu, device)}
+    options = learned_pair(tau, nu, device)
     value, gradients = differentiate(bk.log_score, QUERIES["negation"], boxes, **options)
     assert -100 < value < -69
     assert flatten(gradients).isfinite().all()
