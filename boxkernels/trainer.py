@@ -1,7 +1,7 @@
 """Whole epochs of minibatch training in native code."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -45,7 +45,8 @@ class Trainer:
 
     Args:
         query_table: A `BoxEmbedding` of corners, or contiguous boxes `[N, 2, D]`, float32 or
-            float64. A parameter is left as it is in any epoch in which it does not require grad.
+            float64. A parameter, or a slice of one, is left as it is in any epoch in which the
+            parameter does not require grad.
         item_table: The same, `[M, 2, D]`. It may be `query_table` itself.
         intersection_temp, volume_temp, gumbel_shift: As in `score`. They are not learned, but are
             attributes that may be changed between epochs.
@@ -53,6 +54,9 @@ class Trainer:
         seed: Decides every epoch's order and negatives.
         freeze_items: Train only the queries, as when adding users to a trained model.
     """
+
+    # Each module that was given, with its weight at the time. Older pickles have none.
+    _modules: Sequence[tuple[BoxEmbedding, Tensor]] = ()
 
     def __init__(
         self,
@@ -67,6 +71,10 @@ class Trainer:
         seed: int = 0,
         freeze_items: bool = False,
     ) -> None:
+        given = query_table, item_table
+        self._modules = [
+            (table, table.weight) for table in given if isinstance(table, BoxEmbedding)
+        ]
         query_table = _corners_of("query_table", query_table)
         item_table = _corners_of("item_table", item_table)
         one_table = _check_trainable(query_table, item_table)
@@ -251,8 +259,8 @@ class Trainer:
                     tensor.detach().copy_(copies[tensor.data_ptr()])
 
     def _moments_in_use(self) -> list[Tensor | None]:
-        """Each table's, or None if it is frozen. Only a parameter can ask to be frozen."""
-        frozen = [isinstance(t, torch.nn.Parameter) and not t.requires_grad for t in self._tables]
+        """Each table's, or None if it is frozen."""
+        frozen = [_is_frozen(table) for table in self._tables]
         moments = [self._query_moments, self._item_moments]
         if moments[0] is moments[1]:
             frozen = [any(frozen)] * 2
@@ -272,6 +280,8 @@ class Trainer:
             )
         ):
             raise RuntimeError("a table was moved or reshaped; make a new Trainer for it")
+        if any(module.weight is not weight for module, weight in self._modules):
+            raise RuntimeError("a BoxEmbedding's weight was replaced; make a new Trainer for it")
         self._check_temperatures()
 
     def _check_temperatures(self) -> None:
@@ -336,6 +346,12 @@ def _corners_of(name: str, table: Tensor | BoxEmbedding) -> Tensor:
             "train it with nce_loss or softmax_loss and an optimiser"
         )
     return table.weight
+
+
+def _is_frozen(table: Tensor) -> bool:
+    """Only a parameter can ask to be frozen, and it speaks for its slices too."""
+    owner = base_of(table)
+    return isinstance(owner, torch.nn.Parameter) and not owner.requires_grad
 
 
 def _fills_storage(tensor: Tensor) -> bool:

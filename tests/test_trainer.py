@@ -291,6 +291,22 @@ def test_a_frozen_parameter_is_left_alone(device, frozen):
     assert not torch.equal(tables[frozen], before[frozen])
 
 
+def test_a_slice_of_a_frozen_parameter_is_left_alone():
+    before, pairs = make_data("cpu")
+    queries, items = (torch.nn.Parameter(table.clone()) for table in before)
+    bk.Trainer(queries[:], items.requires_grad_(False)[:]).epoch(*pairs)
+    assert torch.equal(items, before[1])
+    assert not torch.equal(queries, before[0])
+
+
+def test_a_module_whose_weight_was_replaced_is_refused():
+    users, items = bk.nn.BoxEmbedding(7, 5), bk.nn.BoxEmbedding(13, 5)
+    trainer = bk.Trainer(users, items)
+    items.load_state_dict(bk.nn.BoxEmbedding(13, 5).state_dict(), assign=True)
+    with pytest.raises(RuntimeError, match="weight was replaced"):
+        trainer.epoch(*make_data("cpu")[1])
+
+
 def test_nothing_to_train():
     tables, pairs = make_data("cpu")
     with pytest.raises(ValueError, match="both tables are frozen"):
