@@ -8,6 +8,7 @@ from torch import Tensor
 
 from boxkernels._ops.arguments import check_table
 from boxkernels._ops.exclude import Exclude, split_exclude
+from boxkernels._ops.exportable import in_onnx_export
 from boxkernels._ops.indices import check_index_tensor
 from boxkernels._ops.operation import Settings
 from boxkernels._ops.options import check_count
@@ -114,6 +115,8 @@ def _search(
 ) -> Sequence[Tensor]:
     leaves, expression = split_query(query)
     items, _, tau, nu, gumbel_shift, order, bounds = catalogue
+    if in_onnx_export():  # The reference skips no items, and the exporter fails on unused tensors.
+        order = bounds = None
     pairs, parts = split_exclude(
         exclude, items, lambda: math.prod(query_batch(leaves, items, targets))
     )

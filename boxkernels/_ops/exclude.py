@@ -117,7 +117,8 @@ def _as_mask(part: Tensor, size: int) -> Tensor:
         return part
     # The padding, -1, falls on a spare first place.
     mask = part.new_zeros((*part.shape[:-1], 1 + size), dtype=torch.bool)
-    return mask.scatter(-1, part.long() + 1, True)[..., 1:]
+    # The TorchScript exporter to ONNX cannot scatter a Python bool.
+    return mask.scatter(-1, part.long() + 1, torch.ones_like(part, dtype=torch.bool))[..., 1:]
 
 
 def _either(masks: list[Tensor]) -> Tensor | None:

@@ -24,6 +24,19 @@ def test_every_operation(name, tmp_path):
     assert_agrees(CALLS[name], exported_on, inputs, tmp_path / "model.onnx")
 
 
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::UserWarning")
+@pytest.mark.parametrize("dynamo", [True, False])
+def test_a_prepared_catalogue_with_excluded_items(dynamo, tmp_path):
+    catalogue = bk.Catalogue(random_boxes(9, dims=3), **SOFT)
+
+    def search(a, b):
+        return bk.topk(a, catalogue, 2, exclude=b).log_scores
+
+    exported_on, inputs = ([random_boxes(4, dims=3), torch.randint(-1, 9, (4, 5))] for _ in "ab")
+    path = tmp_path / "model.onnx"
+    assert_agrees(search, exported_on, inputs, path, dynamo=dynamo, input_names=["a", "b"])
+
+
 @pytest.mark.parametrize("temperatures", [{}, SOFT, HARD], ids=["default", "soft", "hard"])
 @pytest.mark.parametrize("kind", ["box", "negation"])
 def test_boxes_far_apart_and_deep_inside_in_batches_of_any_size(kind, temperatures, tmp_path):
