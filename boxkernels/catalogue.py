@@ -37,13 +37,13 @@ class Catalogue:
         gumbel_shift: bool = False,
     ) -> None:
         check_table("items", items)
+        refuse_raw_weight("items", items)
         check_temperatures(intersection_temp, volume_temp, items)
         tau, nu, snapshot = map(_snapshot, (*as_operands(intersection_temp, volume_temp), items))
         self._searchable = Searchable(snapshot, False, tau, nu, bool(gumbel_shift))
         # Items that are traced, or on another device, are left for each search to prepare.
         traced = torch.compiler.is_compiling() or not is_direct((tau, nu, snapshot))
         if has_kernels(items) and not traced:
-            refuse_raw_weight("items", items)
             unprepared = Searchable.of(
                 snapshot, tau, nu, bool(gumbel_shift), least=result_dtype([items])
             )

@@ -170,6 +170,14 @@ def test_an_index_out_of_range_is_named(device, loss, position, name, bad):
         loss(*batch)
 
 
+@pytest.mark.parametrize("position", [2, 3, 4])
+def test_forward_mode_does_not_count_a_negative_index_from_the_end(position):
+    queries, *others = batch = make_batch("cpu")
+    batch[position][7] = -1
+    with pytest.raises((IndexError, RuntimeError), match="out of"):
+        torch.func.jvp(lambda table: bk.nce_loss(table, *others), (queries,), (queries,))
+
+
 @pytest.mark.parametrize(
     ("position", "change", "message"),
     [

@@ -69,8 +69,7 @@ class SampledLoss(Differentiable[Spec]):
 
     def run(self, spec: Spec, operands: Operands) -> tuple[Tensor, Tensor]:
         inputs = Inputs(*operands)
-        refuse_raw_weight("query_table", inputs.query_table)
-        refuse_raw_weight("item_table", inputs.item_table)
+        _refuse_raw_weights(inputs)
         _check_ranges(inputs, again=False)
         precision = precision_for(spec.dtype, inputs.tau, inputs.nu)
         slopes = inputs.item_table.new_empty(inputs.candidates.shape, dtype=precision)
@@ -146,7 +145,8 @@ class SampledLoss(Differentiable[Spec]):
 
     def reference(self, operands: Operands, settings: Settings) -> list[Tensor]:
         tau, nu, negative_weight, query_table, item_table, queries, candidates = operands
-        boxes = query_table[queries.long()], item_table[candidates.long()]
+        _refuse_raw_weights(Inputs(*operands))
+        boxes = _select_rows(query_table, queries), _select_rows(item_table, candidates)
         softmax = self.loss == "softmax"
         return [reference.row_losses(*boxes, tau, nu, settings[0], softmax, negative_weight)]
 
@@ -174,6 +174,16 @@ class SampledLoss(Differentiable[Spec]):
             slopes=slopes,
             **others,
         )
+
+
+def _refuse_raw_weights(inputs: Inputs) -> None:
+    refuse_raw_weight("query_table", inputs.query_table)
+    refuse_raw_weight("item_table", inputs.item_table)
+
+
+def _select_rows(table: Tensor, indices: Tensor) -> Tensor:
+    """Unlike `table[indices]`, this refuses a negative index, as the kernels do."""
+    return table.index_select(0, indices.flatten().long()).view(*indices.shape, *table.shape[1:])
 
 
 def _check_ranges(inputs: Inputs, *, again: bool) -> None:

@@ -16,18 +16,26 @@ def note_raw_weight(module: torch.nn.Module) -> None:
 
 
 def refuse_raw_weight(name: str, table: Tensor) -> None:
-    """For a table that has memory of its own, as any that reaches a kernel does."""
+    """A table that is being traced has no memory, and is left for the kernel's own check."""
+    if torch.compiler.is_dynamo_compiling() or not _modules or not (address := _address(table)):
+        return
     for reference in tuple(_modules):
         module = reference()
         weight = getattr(module, "weight", None)
         if module is None or weight is None or weight.device != table.device:
             continue
-        try:
-            offset = table.data_ptr() - weight.data_ptr()
-        except RuntimeError:  # A transform has put a tensor of its own in the weight's place.
-            continue
-        if table.numel() and 0 <= offset < weight.nbytes:
+        if (start := _address(weight)) and 0 <= address - start < weight.nbytes:
             raise ValueError(
                 f"{name} is the weight of a {module.parameterization!r} BoxEmbedding, which does "
                 "not hold corners; pass the module to a loss, and its boxes() to anything else"
             )
+
+
+def _address(tensor: Tensor) -> int:
+    """Where the tensor's memory starts, inside any wrappers of torch.func, or 0 if it has none."""
+    tensor = torch.func.debug_unwrap(tensor)
+    try:
+        # A fake tensor's storage is "meta". On other devices, a pointer need not be an address.
+        return tensor.data_ptr() if tensor.untyped_storage().device.type in ("cpu", "cuda") else 0
+    except RuntimeError:  # Some wrappers have no storage.
+        return 0

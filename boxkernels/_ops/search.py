@@ -131,9 +131,7 @@ class Search(Operation[Spec]):
 
     def _launch(self, spec: Spec, inputs: Inputs, **others: Any) -> None:
         items, queries = inputs.items, math.prod(spec.batch)
-        refuse_raw_weight("items", items)
-        for leaf in inputs.leaves:
-            refuse_raw_weight("query", leaf)
+        _refuse_raw_weights(inputs)
         excluded = excluded_pairs(inputs.pairs, inputs.parts, spec.batch, len(items))
         if 0 in spec.result_shape:
             return
@@ -168,6 +166,7 @@ class Search(Operation[Spec]):
         """For the reference: the log scores `[..., M]`, and which of them are excluded."""
         expression, shift = settings[:2]
         inputs = _named(operands, max(expression) + 1)
+        _refuse_raw_weights(inputs)
         leaves, items = [leaf.unsqueeze(-3) for leaf in inputs.leaves], inputs.items
         scores = reference.evaluate(leaves, expression, items, inputs.tau, inputs.nu, shift, True)
         scores = scores.expand(*query_batch(inputs.leaves, items, inputs.targets), -1)
@@ -224,6 +223,12 @@ class Rank(Search):
         others = torch.arange(scores.shape[-1], device=scores.device) != targets
         no_lower = (scores >= scores.gather(-1, targets)) | scores.isnan()
         return [1 + (no_lower & others & ~excluded).sum(-1)]
+
+
+def _refuse_raw_weights(inputs: Inputs) -> None:
+    refuse_raw_weight("items", inputs.items)
+    for leaf in inputs.leaves:
+        refuse_raw_weight("query", leaf)
 
 
 def _check_bias(bias: Tensor, batch: tuple[int, ...], items: Tensor) -> None:
