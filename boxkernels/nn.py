@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 from typing_extensions import Self
 
-from boxkernels._ops.arguments import check_table
+from boxkernels._ops.arguments import BOX_DTYPES, check_table
 from boxkernels._ops.indices import sparse_rows
 from boxkernels._ops.options import check_choice
 from boxkernels._ops.raw_weights import note_raw_weight
@@ -19,6 +19,7 @@ __all__ = ["BoxEmbedding", "SparseBoxEmbedding"]
 Parameterization = Literal["corners", "lower_side"]
 # A state dict records its parameterization by its place here, so new ones go last.
 _PARAMETERIZATIONS = get_args(Parameterization)
+_TO_LOAD_ANYWAY = ". To load it unchecked, delete the state dict's _extra_state entry"
 
 _STARTING_SIDE = 0.1  # As a share of the scale.
 
@@ -105,20 +106,30 @@ class BoxEmbedding(torch.nn.Module):
         return torch.tensor([place, scale], dtype=torch.float64, device="cpu")
 
     def set_extra_state(self, state: Tensor) -> None:
+        if state.is_meta:
+            return
         place, scale = state.tolist()
+        if round(place) not in range(len(_PARAMETERIZATIONS)):
+            raise RuntimeError(f"the stored weight's parameterization is unknown{_TO_LOAD_ANYWAY}")
         stored = _PARAMETERIZATIONS[round(place)]
-        # A state dict may have been cast to a narrower dtype.
-        own_scale = self.get_extra_state()[1].to(state.dtype).item()
-        if stored != self.parameterization or not math.isclose(scale, own_scale, rel_tol=1e-6):
-            options = f"parameterization={stored!r}" + (f", scale={scale:g}" if scale else "")
+        # A state dict may have been cast to a narrower dtype, and back again.
+        own_scales = [self.get_extra_state()[1].to(dtype).item() for dtype in BOX_DTYPES]
+        same_scale = any(math.isclose(scale, own, rel_tol=1e-6) for own in own_scales)
+        if stored != self.parameterization or not (stored == "corners" or same_scale):
+            with_scale = "" if stored == "corners" else f", scale={scale:.7g}"
             raise RuntimeError(
-                f"the stored weight would mean other boxes here; load it into a BoxEmbedding with "
-                f"{options}"
+                "the stored weight would mean other boxes here; load it into a BoxEmbedding with "
+                f"parameterization={stored!r}{with_scale}{_TO_LOAD_ANYWAY}"
             )
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *others: Any) -> None:
-        # A bare weight is taken at its word. Any other is checked before it is copied.
-        self.set_extra_state(state_dict.setdefault(f"{prefix}_extra_state", self.get_extra_state()))
+        # A bare weight is taken at its word, and a record without a weight describes nothing.
+        key = f"{prefix}_extra_state"
+        if key not in state_dict or not any(
+            name.startswith(prefix) and name != key for name in state_dict
+        ):
+            state_dict[key] = self.get_extra_state()
+        self.set_extra_state(state_dict[key])  # torch would copy the weight first.
         super()._load_from_state_dict(state_dict, prefix, *others)
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -10,6 +10,7 @@ from support import random_boxes, stored_state
 
 import boxkernels as bk
 from boxkernels import reference
+from boxkernels._ops import route
 from boxkernels.nn import BoxEmbedding, SparseBoxEmbedding
 
 parameterizations = pytest.mark.parametrize("parameterization", ["corners", "lower_side"])
@@ -98,12 +99,51 @@ def test_corners_load_whatever_scale_they_started_from():
     assert torch.equal(target.boxes(), source.boxes())
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_state_dict_loads_after_being_narrowed_and_widened(dtype):
+    source, target = (BoxEmbedding(7, 5, parameterization="lower_side") for _ in range(2))
+    target.load_state_dict({name: x.to(dtype).float() for name, x in source.state_dict().items()})
+    assert torch.equal(target.weight, source.weight.to(dtype).float())
+
+
+def test_corners_load_after_noise_was_added_to_the_state_dict():
+    source, target = BoxEmbedding(7, 5), BoxEmbedding(7, 5)
+    target.load_state_dict({name: x + 1e-4 for name, x in source.state_dict().items()})
+    assert torch.equal(target.weight, source.weight + 1e-4)
+
+
+@pytest.mark.parametrize("factor", [0.9, 2, -1])
+def test_a_damaged_record_is_refused_with_a_way_out(factor):
+    embedding = BoxEmbedding(7, 5, parameterization="lower_side")
+    state = {name: factor * x for name, x in embedding.state_dict().items()}
+    with pytest.raises(RuntimeError, match="delete the state dict's _extra_state"):
+        embedding.load_state_dict(state)
+    del state["_extra_state"]
+    embedding.load_state_dict(state)
+    assert torch.equal(embedding.weight, state["weight"])
+
+
+def test_a_record_without_its_weight_is_ignored():
+    state = torch.nn.Sequential(BoxEmbedding(7, 5)).state_dict()
+    del state["0.weight"]
+    target = torch.nn.Sequential(BoxEmbedding(9, 5, parameterization="lower_side"))
+    assert target.load_state_dict(state, strict=False).missing_keys == ["0.weight"]
+
+
+def test_a_state_dict_on_the_meta_device_loads():
+    embedding = BoxEmbedding(7, 5)
+    state = {name: x.to("meta") for name, x in embedding.state_dict().items()}
+    embedding.load_state_dict(state, assign=True)
+    assert embedding.weight.is_meta
+
+
 ROWS = torch.arange(3)
 TAKE_CORNERS = {
     "loss": lambda table: bk.nce_loss(table, table, ROWS, ROWS, ROWS[:, None]),
     "compiled loss": lambda table: torch.compile(bk.softmax_loss, backend="eager", fullgraph=True)(
         table, table, ROWS, ROWS, ROWS[:, None]
     ),
+    "forward mode": lambda table: torch.func.jvp(TAKE_CORNERS["loss"], (table,), (table,)),
     "trainer": lambda table: bk.Trainer(table, table),
     "catalogue": bk.Catalogue,
     "topk": lambda table: bk.topk(table, table.clone(), 1),
@@ -123,6 +163,15 @@ def test_a_weight_that_is_not_corners_is_refused(name, remake):
     for table in (embedding.weight, embedding.weight.detach()[2:]):
         with pytest.raises(ValueError, match="weight of a 'lower_side' BoxEmbedding"):
             TAKE_CORNERS[name](table)
+
+
+@pytest.mark.parametrize("name", ["loss", "topk", "rank"])
+def test_a_device_without_kernels_refuses_it_too(monkeypatch, name):
+    monkeypatch.setattr(route, "has_kernels", lambda _: False)
+    monkeypatch.setattr(route, "is_direct", lambda _: False)
+    embedding = BoxEmbedding(7, 5, parameterization="lower_side")
+    with pytest.raises(ValueError, match="weight of a 'lower_side' BoxEmbedding"):
+        TAKE_CORNERS[name](embedding.weight)
 
 
 def test_the_trainer_refuses_a_module_that_is_not_corners():
