@@ -6,7 +6,7 @@ from argparse import Namespace
 from boxkernels.cli.output import describe, print_frame
 from boxkernels.data import generate_films
 from boxkernels.recommender import Recommender
-from boxkernels.recommender.base.storage import destination
+from boxkernels.recommender.base.files import destination
 
 _DEMO_USER = "user11"  # Favours comedy and science fiction.
 _MISSING_TAGS = 0.2

@@ -15,7 +15,7 @@ from boxkernels.cli.arguments import STRUCTURED_OPTIONS, TRAINING_OPTIONS, given
 from boxkernels.cli.output import describe
 from boxkernels.cli.tables import match_id_types, read_table
 from boxkernels.recommender import Recommender
-from boxkernels.recommender.base.storage import destination
+from boxkernels.recommender.base.files import destination
 from boxkernels.recommender.training.checkpoint import path_for_rank
 
 

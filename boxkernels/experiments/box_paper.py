@@ -31,8 +31,8 @@ from boxkernels.experiments.splits import (
     Split,
     make_split,
 )
+from boxkernels.recommender.base.files import FilePath
 from boxkernels.recommender.base.fingerprint import fingerprint
-from boxkernels.recommender.base.storage import FilePath
 
 _SPECTRUM_MODELS = ("boxes", "boxes-paper", "mf", "neumf")
 _COMPOUNDING_CUTOFF = 50

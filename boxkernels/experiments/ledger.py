@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from boxkernels.recommender.base.storage import FilePath, replace_file
+from boxkernels.recommender.base.files import FilePath, replacing
 
 
 class Ledger:
@@ -38,7 +38,6 @@ class Ledger:
         results = self._record["results"]
         if key not in results:
             results[key] = json.loads(json.dumps(compute()))
-            replace_file(
-                self._path, json.dumps(self._record, indent=1, ensure_ascii=False).encode()
-            )
+            with replacing(self._path) as draft:
+                draft.write_text(json.dumps(self._record, indent=1, ensure_ascii=False), "utf-8")
         return results[key]

@@ -13,8 +13,8 @@ from boxkernels._ops.options import check_count
 from boxkernels.experiments.ledger import Ledger
 from boxkernels.experiments.presentation import bar_chart, markdown, write_sections
 from boxkernels.experiments.retrieval_metrics import retrieval_metrics
+from boxkernels.recommender.base.files import FilePath
 from boxkernels.recommender.base.fingerprint import fingerprint
-from boxkernels.recommender.base.storage import FilePath
 from boxkernels.structured import Expansion, ItemBased, StructuredCF, Subprofiles
 from boxkernels.structured.builders import Builder
 

@@ -10,13 +10,13 @@ if TYPE_CHECKING:
     from boxkernels.recommender.base.ids import UnknownIdError
     from boxkernels.recommender.base.storage import ModelFileError
     from boxkernels.recommender.model import Recommender
-    from boxkernels.recommender.where import QuerySyntaxError
+    from boxkernels.recommender.queries.where import QuerySyntaxError
 
 __all__ = ["ModelFileError", "QuerySyntaxError", "Recommender", "UnknownIdError"]
 
 _MODULES = {
     "ModelFileError": "base.storage",
-    "QuerySyntaxError": "where",
+    "QuerySyntaxError": "queries.where",
     "Recommender": "model",
     "UnknownIdError": "base.ids",
 }

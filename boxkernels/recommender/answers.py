@@ -15,9 +15,9 @@ from boxkernels.recommender.base.exclusions import Exclusions
 from boxkernels.recommender.base.item_sets import ItemSets
 from boxkernels.recommender.base.model import Fitted
 from boxkernels.recommender.base.ranking import Ranking
-from boxkernels.recommender.constraint import Constraint, Untagged
-from boxkernels.recommender.joint_boxes import JointBoxes
+from boxkernels.recommender.boxes.joint import JointBoxes
 from boxkernels.recommender.learned import Learned
+from boxkernels.recommender.queries.constraint import Constraint, Untagged
 from boxkernels.recommender.settings import TAG_COVERAGE, Method, default_min_probability
 
 # No geometric query over this many attributes can expand to too many terms.

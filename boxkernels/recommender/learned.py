@@ -6,20 +6,22 @@ from typing import Any
 
 import torch
 
+from boxkernels.recommender.base.files import FilePath
 from boxkernels.recommender.base.fingerprint import fingerprint
 from boxkernels.recommender.base.ids import Ids
 from boxkernels.recommender.base.item_sets import ItemSets
 from boxkernels.recommender.base.relation import Relation
-from boxkernels.recommender.base.storage import Contents, FilePath
-from boxkernels.recommender.boxes import Boxes
-from boxkernels.recommender.factor_boxes import FactorBoxes
-from boxkernels.recommender.joint_boxes import JointBoxes
+from boxkernels.recommender.base.storage import Contents
+from boxkernels.recommender.boxes.base import Boxes
+from boxkernels.recommender.boxes.factored import FactorBoxes
+from boxkernels.recommender.boxes.joint import JointBoxes
+from boxkernels.recommender.queries.tags import TagModel
 from boxkernels.recommender.settings import Settings
-from boxkernels.recommender.tags import TagModel
 from boxkernels.recommender.training.checkpoint import Checkpoint
 from boxkernels.recommender.training.epochs import Epoch, Schedule, Training
 from boxkernels.recommender.training.factoring import Factoring, item_factors
 from boxkernels.recommender.training.joint import JointTraining
+from boxkernels.recommender.training.memory import check_memory
 from boxkernels.recommender.training.ranks import Ranks
 from boxkernels.recommender.training.validation import Validation
 
@@ -46,6 +48,7 @@ class Learned:
     ) -> "Learned":
         """`Recommender.fit` describes the options."""
         tags = attributes.sets
+        check_memory(settings, sum(likes.shape) + len(tags), len(likes.items), device)
 
         @functools.cache
         def identity() -> str:

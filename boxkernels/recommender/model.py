@@ -13,14 +13,15 @@ from boxkernels._ops.options import check_count, usable_device
 from boxkernels.recommender.answers import Query, answer
 from boxkernels.recommender.base.columns import IdColumn
 from boxkernels.recommender.base.exclusions import Exclusions
+from boxkernels.recommender.base.files import FilePath
 from boxkernels.recommender.base.ids import Ids, OneOrMany
 from boxkernels.recommender.base.item_sets import ItemSets
 from boxkernels.recommender.base.model import Fitted, Model
 from boxkernels.recommender.base.ranking import Ranking
 from boxkernels.recommender.base.relation import Relation
-from boxkernels.recommender.base.storage import Contents, FilePath
+from boxkernels.recommender.base.storage import Contents
 from boxkernels.recommender.base.tables import read_relations
-from boxkernels.recommender.boxes import Boxes, Temperatures
+from boxkernels.recommender.boxes.base import Boxes, Temperatures
 from boxkernels.recommender.learned import Learned
 from boxkernels.recommender.settings import Method, Settings
 from boxkernels.recommender.training.epochs import Epoch

@@ -6,10 +6,8 @@ import torch
 from pandas.testing import assert_frame_equal
 
 from boxkernels import data
-from boxkernels.cli import main
 from boxkernels.experiments import (
     QUICK,
-    box_paper,
     run_box_paper,
     run_poster,
 )
@@ -96,7 +94,7 @@ def test_an_interrupted_run_resumes(films, protocol, space, tmp_path, monkeypatc
     plan = dataclasses.replace(
         QUICK, models=["boxes-paper", "ease"], seeds=[0, 1], trials=3, space=space, spectrum=False
     )
-    tests, real = [], box_paper._Experiment._test
+    fits, ease = [], MODELS["ease"]
 
     def run(folder, plan=plan):
         return run_box_paper(
@@ -109,42 +107,19 @@ def test_an_interrupted_run_resumes(films, protocol, space, tmp_path, monkeypatc
         )
 
     def interrupted_once(*arguments):
-        tests.append(arguments)
-        if len(tests) == 3:
+        fits.append(arguments)
+        if len(fits) == plan.trials + 2:  # The settings are chosen, and the first seed is tested.
             raise KeyboardInterrupt
-        return real(*arguments)
+        return ease.train(*arguments)
 
     unbroken = run("unbroken")
-    monkeypatch.setattr(box_paper._Experiment, "_test", interrupted_once)
+    monkeypatch.setitem(MODELS, "ease", ease._replace(train=interrupted_once))
     with pytest.raises(KeyboardInterrupt):
         run("broken")
     assert_frame_equal(run("broken"), unbroken)
-    assert len(tests) == 5
+    assert len(fits) == plan.trials + 3
     with pytest.raises(ValueError, match="other trials"):
         run("broken", dataclasses.replace(plan, trials=1))
-
-
-def test_the_command_on_ones_own_tables(films, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    films.interactions.to_csv("likes.csv", index=False)
-    films.attributes.to_parquet("tags.parquet")
-    command = ["evaluate", "likes.csv", "tags.parquet", "-o", "out", "--quick"]
-    assert (
-        main([*command, "--draws", "400", "--pool", "150", "--alpha", "0.93", "--epsilon", "3"])
-        == 0
-    )
-    report = capsys.readouterr().out
-    for word in [
-        *(model.title for model in MODELS.values()),
-        "p-norm",
-        "hard boxes",
-        "spectrum",
-        "both missed",
-    ]:
-        assert word in report
-    assert (tmp_path / "out" / "hit_rate.png").read_bytes().startswith(b"\x89PNG")
-    assert main(["evaluate", "likes.csv", "-o", "out"]) == 1
-    assert "give two tables" in capsys.readouterr().err
 
 
 def test_kinds_of_query_that_a_split_lacks(films, protocol, tmp_path):

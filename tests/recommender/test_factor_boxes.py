@@ -6,9 +6,10 @@ import pytest
 import torch
 
 import boxkernels as bk
-from boxkernels.recommender import Recommender, embedding, factor_boxes
+from boxkernels.recommender import Recommender
 from boxkernels.recommender.base import storage
 from boxkernels.recommender.base.item_sets import ItemSets
+from boxkernels.recommender.boxes import embedding, factored
 from boxkernels.recommender.training.least_squares import Factors, LeastSquares, Objective
 from boxkernels.recommender.training.ranks import Ranks
 
@@ -73,7 +74,7 @@ def test_neighbours_are_kept_where_they_help(device, tmp_path, monkeypatch):
 
     model.save(tmp_path / "model")
     assert "neighbour_weights" in storage.read(tmp_path / "model").arrays
-    monkeypatch.setattr(factor_boxes, "_BATCH_CELLS", 7_000)
+    monkeypatch.setattr(factored, "_BATCH_CELLS", 7_000)
     loaded = Recommender.load(tmp_path / "model", device=device)
     pd.testing.assert_frame_equal(loaded.recommend(model.users, k=3), found, rtol=1e-2, atol=0)
     assert (loaded.recommend_for_new_user([70, 71], k=3)["item"] // 10 == 7).all()

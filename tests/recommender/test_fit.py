@@ -201,3 +201,9 @@ def test_the_largest_seed(quick_fit):
     assert quick_fit(likes([0, 1], [5, 6]), seed=2**64 - 1).recommend(0)["item"].tolist() == [6]
     with pytest.raises(ValueError, match="seed must be below"):
         Recommender(seed=2**64)
+
+
+def test_a_fit_that_no_memory_could_hold_is_refused(films):
+    model = Recommender(dim=4_096, negatives=65_536, batch_size=10**6)
+    with pytest.raises(ValueError, match=r"needs at least .* GB.*lower dim, negatives"):
+        model.fit(films.interactions)

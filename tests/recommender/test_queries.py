@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 
 from boxkernels.data import generate_films
-from boxkernels.recommender import Recommender, constraint
+from boxkernels.recommender import Recommender
+from boxkernels.recommender.queries import constraint
 
 EVERY_ITEM = {"k": 10**9, "exclude_seen": False}
 QUERIES = {

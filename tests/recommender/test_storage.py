@@ -2,6 +2,10 @@ import errno
 import json
 import os
 import pickle
+import signal
+import subprocess
+import sys
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +15,8 @@ import safetensors.numpy
 
 from boxkernels.recommender import ModelFileError, Recommender
 from boxkernels.recommender.base import storage
+from boxkernels.recommender.base.files import replacing
+from boxkernels.recommender.training import checkpoint
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -162,3 +168,44 @@ def test_only_files_are_loaded(tmp_path):
     for source in (tmp_path, os.devnull):
         with pytest.raises(ModelFileError, match="not a model file"):
             Recommender.load(source)
+
+
+def test_saving_makes_no_copy_of_the_file(tmp_path):
+    contents = storage.Contents("large", {}, {"numbers": np.ones(2**21)})
+    tracemalloc.start()
+    storage.write(tmp_path / "large", contents)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 2**20 < (tmp_path / "large").stat().st_size
+
+
+def test_a_new_file_has_the_usual_permissions(path):
+    path.with_name("usual").touch()
+    assert path.stat().st_mode == path.with_name("usual").stat().st_mode
+
+
+def test_a_save_clears_up_after_a_killed_one_but_not_a_running_one(model, path):
+    program = (
+        "import os, sys; from boxkernels.recommender.base.files import replacing\n"
+        "with replacing(sys.argv[1]): os.kill(os.getpid(), 9)"
+    )
+    assert subprocess.run([sys.executable, "-c", program, path]).returncode == -signal.SIGKILL
+    assert len(list(path.parent.iterdir())) == 2
+    with replacing(other := path.with_name("other")) as draft:
+        draft.write_text("whole")
+        model.save(path)
+    assert other.read_text() == "whole"
+    assert set(path.parent.iterdir()) == {path, other}
+
+
+def test_a_checkpoint_that_cannot_be_written_only_warns(films, quick_fit, tmp_path, monkeypatch):
+    def fail(_):
+        raise OSError(errno.ENOSPC, "No space left")
+
+    monkeypatch.setattr(checkpoint, "SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr(os, "fsync", fail)
+    for name, cause in (("saved", "No space left"), ("absent/saved", "no folder")):
+        with pytest.warns(UserWarning, match=f"goes on without.*{cause}"):
+            model = quick_fit(films.interactions, checkpoint=tmp_path / name)
+        assert model.item_boxes.equal(quick_fit(films.interactions).item_boxes)
+    assert not list(tmp_path.iterdir())

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from boxkernels.recommender import QuerySyntaxError
-from boxkernels.recommender.diagram import diagram_of
-from boxkernels.recommender.where import MAX_LENGTH, MAX_NESTING, parse
+from boxkernels.recommender.queries.diagram import diagram_of
+from boxkernels.recommender.queries.where import MAX_LENGTH, MAX_NESTING, parse
 
 EXPRESSIONS = st.recursive(
     st.sampled_from("abc"),

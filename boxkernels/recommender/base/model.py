@@ -11,10 +11,11 @@ from typing_extensions import Self
 from boxkernels._ops.options import check_count
 from boxkernels.recommender.base import storage
 from boxkernels.recommender.base.exclusions import Exclusions
+from boxkernels.recommender.base.files import FilePath
 from boxkernels.recommender.base.ids import Ids, OneOrMany, Positions
 from boxkernels.recommender.base.item_sets import ItemSets
 from boxkernels.recommender.base.relation import Relation
-from boxkernels.recommender.base.storage import Contents, FilePath, ModelFileError
+from boxkernels.recommender.base.storage import Contents, ModelFileError
 
 Learned = TypeVar("Learned")
 

@@ -1,10 +1,8 @@
-"""Model files: one versioned safetensors file, replaced atomically."""
+"""Model files: one versioned safetensors file, with a checksum."""
 
 import contextlib
+import errno
 import json
-import os
-import shutil
-import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,12 +14,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from boxkernels.recommender.base.files import FilePath, replacing
 from boxkernels.recommender.base.fingerprint import fingerprint
 from boxkernels.recommender.base.ids import Ids
 from boxkernels.recommender.base.item_sets import ItemSets
 
 FORMAT = 2
-FilePath = str | os.PathLike[str]
 
 _HEADER_KEY = "boxkernels"
 
@@ -55,7 +53,7 @@ class Contents:
 
     def tensor(self, name: str, shape: tuple[int, ...], least: float | None = None) -> Tensor:
         limits = None if least is None else (least, np.inf)
-        return torch.tensor(self.array(name, np.float32, shape, limits), device="cpu")
+        return torch.from_numpy(self.array(name, np.float32, shape, limits))
 
     def put_sets(self, kind: str, sets: ItemSets) -> None:
         self.arrays[f"{kind}_starts"] = sets.starts.astype(np.int64)
@@ -77,41 +75,15 @@ class Contents:
 
 
 def write(path: FilePath, contents: Contents) -> None:
+    """Straight from the arrays, with no copy of the file in memory."""
+    arrays = {name: np.require(array, requirements="C") for name, array in contents.arrays.items()}
     header = {"format": FORMAT, "model": contents.model, "settings": contents.settings}
-    header["checksum"] = _checksum(header, contents.arrays)
-    replace_file(path, safetensors.numpy.save(contents.arrays, {_HEADER_KEY: json.dumps(header)}))
-
-
-def replace_file(path: FilePath, data: bytes) -> None:
-    """If this fails or is killed, any older file there stays whole."""
-    target = destination(path)
-    draft = target.with_name(f".boxkernels-{uuid.uuid4().hex}.tmp")
-    try:
-        with draft.open("xb") as file:
-            if target.exists():
-                shutil.copymode(target, draft)
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, os.fspath(path)) from error
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def destination(path: FilePath) -> Path:
-    """The file that saving would replace. Call it early to fail before a long fit, not after."""
-    target = Path(path).expanduser().resolve()
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"cannot save to {path}: there is no folder {target.parent}")
-    if target.exists() and not target.is_file():
-        raise OSError(f"cannot save to {path}: it is a folder or a device, not a file")
-    if not os.access(target.parent, os.W_OK):
-        raise PermissionError(f"cannot save to {path}: {target.parent} is not writable")
-    if target.exists() and not os.access(target, os.W_OK):  # Renaming over it would not ask.
-        raise PermissionError(f"cannot save to {path}: the file is read-only")
-    return target
+    header["checksum"] = _checksum(header, arrays)
+    with replacing(path) as draft:
+        try:
+            safetensors.numpy.save_file(arrays, draft, {_HEADER_KEY: json.dumps(header)})
+        except safetensors.SafetensorError as error:  # Its word for a full disk, too.
+            raise OSError(errno.EIO, str(error)) from error
 
 
 def read(path: FilePath, *, arrays: bool = True) -> Contents:

@@ -1,12 +1,14 @@
 """Save a fit between epochs, so that it can be resumed."""
 
+import os
 import time
 import warnings
 from collections.abc import Callable
 from pathlib import Path
 
 from boxkernels.recommender.base import storage
-from boxkernels.recommender.base.storage import Contents, FilePath, ModelFileError
+from boxkernels.recommender.base.files import FilePath, destination
+from boxkernels.recommender.base.storage import Contents, ModelFileError
 from boxkernels.recommender.training.ranks import Ranks
 
 SECONDS_BETWEEN_SAVES = 30.0
@@ -20,13 +22,14 @@ def path_for_rank(path: FilePath, rank: int) -> Path:
 
 class Checkpoint:
     def __init__(self, path: FilePath, identity: str, ranks: Ranks) -> None:
-        self._path = storage.destination(path_for_rank(path, ranks.rank))
+        self._path = path_for_rank(path, ranks.rank)
+        self._try(lambda: destination(self._path))  # Say so now, and not after an epoch.
         self._identity = f"{identity} on {ranks.size}"
         self._ranks = ranks
         self._last_save = time.monotonic()
 
     def resume(self, restore: Callable[[Contents], None]) -> None:
-        contents = storage.read(self._path) if self._path.exists() else None
+        contents = storage.read(self._path) if os.path.isfile(self._path) else None
         if contents and contents.model != _KIND:
             raise ModelFileError(f"{self._path} is a model, not a checkpoint")
         with storage.reporting_damage(self._path):
@@ -46,7 +49,18 @@ class Checkpoint:
 
     def save_if_due(self, store: Callable[[Contents], None]) -> None:
         if any(self._ranks.gather(time.monotonic() - self._last_save >= SECONDS_BETWEEN_SAVES)):
-            contents = Contents(_KIND, {"identity": self._identity})
-            store(contents)
-            storage.write(self._path, contents)
+            self._try(lambda: self._save(store))
             self._last_save = time.monotonic()
+
+    def _save(self, store: Callable[[Contents], None]) -> None:
+        contents = Contents(_KIND, {"identity": self._identity})
+        store(contents)
+        storage.write(self._path, contents)
+
+    def _try(self, step: Callable[[], object]) -> None:
+        """The fit is worth more than its checkpoint."""
+        try:
+            step()
+        except (OSError, MemoryError) as error:
+            cause = str(error) or "out of memory"
+            warnings.warn(f"the fit goes on without saving a checkpoint: {cause}", stacklevel=2)

@@ -11,7 +11,7 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from boxkernels.recommender.base.storage import Contents
-from boxkernels.recommender.boxes import Boxes
+from boxkernels.recommender.boxes.base import Boxes
 from boxkernels.recommender.training.checkpoint import Checkpoint
 from boxkernels.recommender.training.validation import Validation
 

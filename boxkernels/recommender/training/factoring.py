@@ -7,11 +7,11 @@ import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
-from boxkernels.recommender import embedding
 from boxkernels.recommender.base.item_sets import ItemSets
 from boxkernels.recommender.base.neighbours import nearest_neighbours
 from boxkernels.recommender.base.storage import Contents
-from boxkernels.recommender.factor_boxes import FactorBoxes
+from boxkernels.recommender.boxes import embedding
+from boxkernels.recommender.boxes.factored import FactorBoxes
 from boxkernels.recommender.settings import NEIGHBOURS, Settings
 from boxkernels.recommender.training import holdout
 from boxkernels.recommender.training.blend import Blend, tastes, tune

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from boxkernels.recommender.base.item_sets import ItemSets
-from boxkernels.recommender.boxes import Temperatures
+from boxkernels.recommender.boxes.base import Temperatures
 
 # Tags met much more often than this in a fit are memorised, and missing ones no longer inferred.
 TAG_PASSES, MAX_TAG_REPEATS = 80, 4

@@ -9,7 +9,7 @@ from boxkernels.recommender.base.columns import IdColumn
 from boxkernels.recommender.base.ids import Ids, Positions
 from boxkernels.recommender.base.item_sets import ItemSets
 from boxkernels.recommender.base.relation import Relation
-from boxkernels.recommender.boxes import Boxes
+from boxkernels.recommender.boxes.base import Boxes
 
 MAX_PAIRS = 5_000  # Enough to see a trend, and quicker than an epoch.
 

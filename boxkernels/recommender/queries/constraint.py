@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from boxkernels.recommender.base.ids import Positions
 from boxkernels.recommender.base.item_sets import ItemSets
 from boxkernels.recommender.base.relation import Relation
-from boxkernels.recommender.diagram import TRUE, Diagram, diagram_of
-from boxkernels.recommender.where import Where, parse
+from boxkernels.recommender.queries.diagram import TRUE, Diagram, diagram_of
+from boxkernels.recommender.queries.where import Where, parse
 
 # The probability that an item has an attribute which it is not tagged with: one number for all, or
 # a function from attributes and items to a new array [attributes, items].

@@ -11,10 +11,10 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from boxkernels._ops.options import check_amount, check_count
-from boxkernels.recommender import embedding
 from boxkernels.recommender.base.item_sets import ItemSets
 from boxkernels.recommender.base.storage import Contents
-from boxkernels.recommender.boxes import Boxes, Liking
+from boxkernels.recommender.boxes import embedding
+from boxkernels.recommender.boxes.base import Boxes, Liking
 from boxkernels.recommender.training.blend import neighbour_votes, tastes
 from boxkernels.recommender.training.least_squares import Objective, fold_in
 

@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 
 import boxkernels as bk
-from boxkernels.recommender.boxes import Temperatures
+from boxkernels.recommender.boxes.base import Temperatures
 
 TEMPERATURES = Temperatures(intersection_temp=1.0, volume_temp=200.0)
 # The longest vector's coordinates, as a root mean square. Larger ones would bend the scores, and

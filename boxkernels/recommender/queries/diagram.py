@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxkernels._ops.expansion import AND, NOT
-from boxkernels.recommender.where import Where
+from boxkernels.recommender.queries.where import Where
 
 MAX_STEPS = 30_000
 FALSE, TRUE = 0, 1

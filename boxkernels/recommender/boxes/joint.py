@@ -15,7 +15,7 @@ from boxkernels.recommender.base.exclusions import Exclusions
 from boxkernels.recommender.base.ids import Positions
 from boxkernels.recommender.base.item_sets import ItemSets
 from boxkernels.recommender.base.ranking import Ranking
-from boxkernels.recommender.boxes import Boxes, Liking, probability
+from boxkernels.recommender.boxes.base import Boxes, Liking, probability
 from boxkernels.recommender.settings import Settings
 
 NEW_USER_STEPS, NEW_USER_BATCH, NEW_USER_RATE = 100, 32, 0.7

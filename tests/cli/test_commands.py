@@ -6,29 +6,9 @@ import sys
 import pandas as pd
 import pytest
 
-from boxkernels.cli import main
 from boxkernels.recommender import Recommender
 
 QUICK = ("--dim", "4", "--epochs", "2", "--quiet")
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys, films, model):
-    monkeypatch.chdir(tmp_path)
-    films.interactions.to_csv("likes.csv", index=False)
-    films.attributes.to_csv("genres.csv", index=False)
-    model.save("films.boxes")
-
-    def run_command(*arguments, fails=False):
-        try:
-            status = main(arguments)
-        except SystemExit as exit_:
-            status = exit_.code
-        captured = capsys.readouterr()
-        assert bool(status) == fails, captured.err
-        return captured.err if fails else captured.out
-
-    return run_command
 
 
 def test_every_kind_of_file_gives_the_library_s_model(run, films, quick_fit, tmp_path):
@@ -126,7 +106,9 @@ def test_demo(run):
     assert len(Recommender.load("demo.boxes").recommend("user1")) == 10
 
 
-def test_queries_by_each_method(run, model, geometric):
+def test_queries_by_each_method(run, films, model):
+    geometric = Recommender(method="geometric").fit(films.interactions, films.attributes)
+
     def ask(path, *options):
         return json.loads(
             run("recommend", path, "-u", "user1", "-w", "horror", "--format", "json", *options)

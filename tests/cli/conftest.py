@@ -1,0 +1,39 @@
+import pytest
+
+from boxkernels.cli import main
+from boxkernels.data import generate_films
+from boxkernels.recommender import Recommender
+
+
+@pytest.fixture(scope="session")
+def films():
+    return generate_films(200)
+
+
+@pytest.fixture(scope="session")
+def model(films):
+    return Recommender().fit(films.interactions, films.attributes, progress=False)
+
+
+@pytest.fixture
+def quick_fit():
+    return lambda *tables: Recommender(dim=4, epochs=2).fit(*tables, progress=False)
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys, films, model):
+    monkeypatch.chdir(tmp_path)
+    films.interactions.to_csv("likes.csv", index=False)
+    films.attributes.to_csv("genres.csv", index=False)
+    model.save("films.boxes")
+
+    def run_command(*arguments, fails=False):
+        try:
+            status = main(arguments)
+        except SystemExit as exit_:
+            status = exit_.code
+        captured = capsys.readouterr()
+        assert bool(status) == fails, captured.err
+        return captured.err if fails else captured.out
+
+    return run_command
