@@ -97,14 +97,19 @@ BK_INLINE Power<V> power_of_two(const V& x) {
   }
 }
 
+// 2^x in float32, for x up to 127, from a minimax fit on [0, 1] that is exact at 0.
+template <class V>
+BK_INLINE V quick_exp2(const V& x) {
+  return scale_by_floor(polynomial(above_floor(x), 1, 0.6931513118, 0.2401644501, 0.05579991332,
+                                   0.009017030019, 0.001867130213),
+                        x);
+}
+
 // 2^x for x <= 0.
 template <class V>
 BK_INLINE V decay(const V& x) {
   if constexpr (LimitsOf<V>::kSingle && !V::Register::kHasTranscendentals) {
-    // A minimax fit of 2^x on [0, 1] that is exact at 0.
-    return scale_by_floor(polynomial(above_floor(x), 1, 0.6931513118, 0.2401644501, 0.05579991332,
-                                     0.009017030019, 0.001867130213),
-                          x);
+    return quick_exp2(x);
   } else {
     return power_of_two(x).value;
   }
@@ -149,6 +154,19 @@ BK_INLINE V log2_of_sum(const V& base, const V& x) {
 template <class V>
 BK_INLINE V log2_1p(const V& x) {
   return log2_of_sum(V(1), x);
+}
+
+// log2(1 + x) for x in [0, 3], which needs no exponent.
+template <class V>
+BK_INLINE V log2_1p_to_three(const V& x) {
+  if constexpr (LimitsOf<V>::kSingle) {
+    const V z = x / (x + 2);
+    // A minimax fit of 2 atanh(z) / (z ln 2) in z², for |z| <= 3/5.
+    return z * polynomial(z * z, 2.885389289, 0.9619491817, 0.572369952, 0.464358866, 0.06941106011,
+                          0.7659341374);
+  } else {
+    return log2_1p(x);
+  }
 }
 
 // log2(1 + x), which has relative accuracy only for x >= 0. Hardware log2 has an absolute error, so

@@ -85,6 +85,8 @@ struct BasicLanes {
 
   // floor(log2 |x|); very negative for 0.
   friend BK_INLINE V exponent(const V& x) { return of(R::exponent(x.part[I])...); }
+  // x / 2^exponent(x), for a positive x. Only on the CPU.
+  friend BK_INLINE V mantissa(const V& x) { return of(R::mantissa(x.part[I])...); }
   // x × 2^power, for a whole power within the exponent's range.
   friend BK_INLINE V scale(const V& x, const V& power) {
     return of(R::scale(x.part[I], power.part[I])...);

@@ -94,6 +94,14 @@ struct Edge {
     }
   }
 
+  // Between two single boxes, when their `minor` was worked out beforehand.
+  BK_INLINE Edge(const V& reach, const V& known)
+      : gap(reach), minor(known), major(1), growth(known) {}
+  // The same at τ = 0, where only a tie has any mass.
+  static BK_INLINE Edge hard(const V& reach) {
+    return {reach, select(minus_abs(reach) < V(0), V(0), V(1))};
+  }
+
   BK_INLINE typename V::Mask reaches() const { return gap > V(0); }
   BK_INLINE V depth() const { return at_least(gap, V(0)); }
 
@@ -110,6 +118,18 @@ struct Edge {
                        (V(1) - least) * log2_1p(-least));
   }
 };
+
+// (1 + lo)(1 + hi) - 1, so that both corners share one logarithm.
+template <class V>
+BK_INLINE V joint_growth(const V& lo, const V& hi) {
+  return mul_add(lo, hi, lo + hi);
+}
+
+// The part of t that the hard corners take.
+template <class V>
+BK_INLINE V hard_loss(const Edge<V>& lo, const Edge<V>& hi, const Temperatures<V>& temperatures) {
+  return (lo.depth() + hi.depth()) * temperatures.side_scale;
+}
 
 // The blur multiplies any error here, so a large one cannot afford the hardware's logarithm.
 template <class V>
@@ -131,6 +151,44 @@ struct CutGradient {
   Corners<V> blade;
 };
 
+// The gradient of weight × ln(side after / side before). If a later cut made use of the
+// remainder, `later` is the gradient of its corners.
+template <class V, class... Later>
+BK_INLINE CutGradient<V> cut_gradient(const Edge<V>& lo, const Edge<V>& hi, const V& weight,
+                                      const Slopes<V>& slopes, const Temperatures<V>& temperatures,
+                                      const Later&... later) {
+  const V per_length = saturate(weight * temperatures.side_scale);
+  // The weight comes last, since it may be enormous exactly where the rest is 0.
+  const auto share = [&](const Edge<V>& edge, const V& scale,
+                         const auto&... passed) BK_INLINE_LAMBDA {
+    const V minor = slopes.after * edge.minor_share();
+    // Each form is free of cancellation where it is used.
+    CornerGradient<V> part{
+        scale * select(edge.reaches(), minor - slopes.before, slopes.gain - minor),
+        scale * select(edge.reaches(), slopes.after * edge.major_share(), minor)};
+    ((part = {mul_add(passed, edge.body_share(), part.body),
+              mul_add(passed, edge.blade_share(), part.blade)}),
+     ...);
+    return part;
+  };
+  CornerGradient<V> low = share(lo, -per_length, later.lo...),
+                    high = share(hi, per_length, later.hi...);
+  return {{low.body, high.body}, {low.blade, high.blade}};
+}
+
+// The same between two single boxes, where the side is mild. Its slope is then between 1/2 and 1
+// before and after, so one form serves either way that the corners lie.
+template <class V>
+BK_INLINE CutGradient<V> mild_cut_gradient(const Edge<V>& lo, const Edge<V>& hi,
+                                           const V& per_length, const Slopes<V>& slopes) {
+  const V after = per_length * slopes.after, gain = per_length * slopes.gain;
+  const auto pull = [&](const Edge<V>& edge) BK_INLINE_LAMBDA {
+    return after * (select(edge.reaches(), V(1), edge.minor) / (edge.minor + 1));
+  };
+  const V low = pull(lo), high = pull(hi);
+  return {{low - gain, gain - high}, {-low, high}};
+}
+
 template <class V>
 struct TemperatureGradient {
   V tau;
@@ -144,7 +202,7 @@ struct Cut {
   const Temperatures<V>& temperatures;
   Edge<V> lo;
   Edge<V> hi;
-  V corner_bits;  // log2 of the growth in mass; both corners share the logarithm
+  V corner_bits;  // log2 of the growth in mass
   Ratio<V, !std::is_same_v<BodyExcess, NoExcess>> ratio;
 
   BK_INLINE Cut(const Body<V, BodyExcess>& whole, const Region<V, BladeExcess>& by,
@@ -154,9 +212,8 @@ struct Cut {
         temperatures(temps),
         lo(blade.lo - body.region.lo, relative_mass(blade.lo_excess, body.region.lo_excess), temps),
         hi(body.region.hi - blade.hi, relative_mass(blade.hi_excess, body.region.hi_excess), temps),
-        corner_bits(corner_bits_of(mul_add(lo.growth, hi.growth, lo.growth + hi.growth), temps)),
-        ratio(body.whole, body.rough,
-              mul_add(corner_bits, temps.blur, (lo.depth() + hi.depth()) * temps.side_scale),
+        corner_bits(corner_bits_of(joint_growth(lo.growth, hi.growth), temps)),
+        ratio(body.whole, body.rough, mul_add(corner_bits, temps.blur, hard_loss(lo, hi, temps)),
               temps.softness) {}
 
   // What is left. Its excesses hold only if the body was a single box.
@@ -177,28 +234,10 @@ struct Cut {
   BK_INLINE void multiply_into(RatioProduct<V>& product) const { product.multiply(ratio, exact()); }
   BK_INLINE Slopes<V> slopes() const { return ratio.slopes(exact()); }
 
-  // The gradient of weight × ln(side after / side before). If a later cut made use of the
-  // remainder, `later` is the gradient of its corners.
   template <class... Later>
   BK_INLINE CutGradient<V> gradient(const V& weight, const Slopes<V>& slopes,
                                     const Later&... later) const {
-    const V per_length = saturate(weight * temperatures.side_scale);
-    // The weight comes last, since it may be enormous exactly where the rest is 0.
-    const auto share = [&](const Edge<V>& edge, const V& scale,
-                           const auto&... passed) BK_INLINE_LAMBDA {
-      const V minor = slopes.after * edge.minor_share();
-      // Each form is free of cancellation where it is used.
-      CornerGradient<V> part{
-          scale * select(edge.reaches(), minor - slopes.before, slopes.gain - minor),
-          scale * select(edge.reaches(), slopes.after * edge.major_share(), minor)};
-      ((part = {mul_add(passed, edge.body_share(), part.body),
-                mul_add(passed, edge.blade_share(), part.blade)}),
-       ...);
-      return part;
-    };
-    CornerGradient<V> low = share(lo, -per_length, later.lo...),
-                      high = share(hi, per_length, later.hi...);
-    return {{low.body, high.body}, {low.blade, high.blade}};
+    return cut_gradient(lo, hi, weight, slopes, temperatures, later...);
   }
 
   // The same for the temperatures, with the soft corners of the body and the blade held fixed.

@@ -41,6 +41,7 @@ struct Query {
   int64_t size;
 
   BK_INLINE QueryKind kind() const { return static_cast<QueryKind>(words[0]); }
+  BK_INLINE bool is_conjunction() const { return kind() <= QueryKind::kConjunction; }
   BK_INLINE int32_t constant() const { return words[1]; }
   BK_INLINE Leaves common() const { return {words + 3, words[2]}; }
   BK_INLINE Term first_term() const { return {words + 3 + words[2]}; }

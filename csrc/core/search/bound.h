@@ -46,11 +46,12 @@ BK_INLINE Corners<V> hard_corners(Leaves common, Load box) {
 
 // An item whose loss exceeds this scores below `threshold` with its `bias` added, rounding
 // included. It is NaN if either is, so that nothing exceeds it, and never negative, since a loss of
-// 0 may stand for an item that has no bound. `headroom` is that of core/search/problem.h.
+// 0 may stand for an item that has no bound. `headroom` is that of core/search/problem.h, and
+// `error` is relative.
 template <class V>
-BK_INLINE V loss_limit(const V& threshold, const V& bias, const V& headroom) {
+BK_INLINE V loss_limit(const V& threshold, const V& bias, const V& headroom, double error = 1e-3) {
   const V gap = headroom + (bias - threshold), rounding = minus_abs(threshold) * V(-2.4e-7);
-  return at_least(mul_add(gap, V(1.001), rounding), V(1e-30));
+  return at_least(mul_add(gap, V(1 + error), rounding), V(1e-30));
 }
 
 }  // namespace boxkernels::BK_TARGET

@@ -2,10 +2,11 @@
 //
 // Arithmetic bounds it, so whatever depends on one side alone is done once: items are transposed
 // and measured per tile, and conjunctions folded per query. No lane is idle whatever D is, and
-// nothing is summed across lanes.
+// nothing is summed across lanes. Shallow pairs go through cpu/layout/grid.h, and the rest through
+// the sweeps of core/score/sweep.h.
 
 #include "core/score/score.h"
-#include "cpu/layout/rows.h"
+#include "cpu/layout/grid.h"
 #include "cpu/runtime/target.h"
 
 namespace boxkernels::BK_TARGET {
@@ -96,30 +97,70 @@ class AllPairsRunner {
         pairs_{items_.data(), {leaves_.data(), dims_, table_}, rows_memory_.data()} {}
 
   void run() {
-    load_items();
     const bool log = problem_.operation == Operation::kLogScore;
+    const bool quick = tile_.tries_grid && table_.most_shallow_bits() > 0;
+    const Scratch<V> shallow(quick ? tile_.query_count : 0);
+    const bool any_shallow = quick && score_shallow_pairs(shallow.data());
+    bool has_items = false;
     Pacer pacer = Pacer::of_sweeps(dims_, problem_.query.size);
     with_kind(problem_.query.kind(), [&](auto kind) {
       for (int64_t query = 0; query < tile_.query_count; ++query, pacer.step()) {
-        load_query(query);
-        const Score<V> result = score<kind>(pairs_, problem_.query, log);
-        write(problem_.values, query, result.value);
-        if (problem_.saved) write(problem_.saved, query, result.saved);
+        const V log2 = any_shallow ? shallow[query] : Limits<T>::kNan;
+        const auto is_shallow = log2 <= V(0);
+        V values = log ? log2 * V(kLn2) : decay(log2);
+        if (!all(is_shallow)) {
+          if (!has_items) load_items();
+          has_items = true;
+          load_query(query);
+          const Score<V> result = score<kind>(pairs_, problem_.query, log);
+          values = select(is_shallow, values, result.value);
+          if (problem_.saved) write(problem_.saved, query, result.saved);
+        }
+        write(problem_.values, query, values);
       }
     });
   }
 
  private:
+  // Writes each query's log2 scores, with NaN for the other pairs, unless it returns false.
+  bool score_shallow_pairs(V* scores) {
+    if constexpr (Limits<T>::kSingle) {
+      Grid grid(table_, dims_, tile_.query_count);
+      for (int64_t query = 0; query < tile_.query_count; ++query) {
+        load_query(query);
+        grid.set_query(query, pairs_.query, problem_.query.common());
+      }
+      if (!grid.any_query_in_reach()) return false;
+      for (int part = 0; part < V::kParts; ++part) {
+        const auto keep = [&](int64_t query, const Grid::Items& log2) {
+          scores[query].part[part] = log2.part[0];
+        };
+        const auto item = [&](int lane) { return item_at(part * Grid::kItems + lane); };
+        const bool is_idle = part * Grid::kItems >= tile_.item_count;
+        if (!is_idle && grid.set_items(problem_.operands[kItem], item)) {
+          grid.score(keep);
+        } else {
+          for (int64_t query = 0; query < tile_.query_count; ++query)
+            keep(query, is_idle ? 0 : Limits<T>::kNan);
+        }
+      }
+    }
+    return Limits<T>::kSingle;
+  }
+
   int64_t offset(int column, int axis, int64_t position) const {
     return tile_.origin[column] + position * problem_.stride(axis, column);
   }
 
   // Lanes past the last item repeat it.
+  const char* item_at(int lane) const {
+    const int64_t item = smaller<int64_t>(lane, tile_.item_count - 1);
+    return problem_.operands[kItem].data + offset(data_column(kItem), tile_.item_axis, item);
+  }
+
   void load_items() {
-    const Operand& items = problem_.operands[kItem];
     for (int lane = 0; lane < kItems; ++lane) {
-      const int64_t item = smaller<int64_t>(lane, tile_.item_count - 1);
-      convert_box(items, items.data + offset(data_column(kItem), tile_.item_axis, item), dims_,
+      convert_box(problem_.operands[kItem], item_at(lane), dims_,
                   reinterpret_cast<T*>(items_.data()) + lane, kItems,
                   sizeof(Column<T>) / sizeof(T));
     }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cpu/broadcast/odometer.h"
-#include "cpu/layout/rows.h"
+#include "cpu/layout/staged.h"
 
 namespace boxkernels::BK_TARGET {
 

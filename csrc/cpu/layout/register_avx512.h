@@ -25,6 +25,7 @@ struct Register {
   static constexpr int kWidth = 64 / sizeof(T);
   static constexpr int kInterleave = sizeof(T) == 4 ? 4 : 2;
   static constexpr int kTileInterleave = sizeof(T) == 4 ? 6 : 2;
+  static constexpr int kGridInterleave = 6;
   static constexpr bool kHasTranscendentals = false;
   static constexpr bool kMixesPairs = true;
   static constexpr Mask kEvery = static_cast<Mask>(~0u);
@@ -49,6 +50,9 @@ struct Register {
   static BK_INLINE bool any(Mask mask) { return mask != 0; }
 
   static BK_INLINE Value exponent(Value x) { BK_AVX512(maskz_getexp, , kEvery, x) }
+  static BK_INLINE Value mantissa(Value x) {
+    BK_AVX512(maskz_getmant, , kEvery, x, _MM_MANT_NORM_1_2, _MM_MANT_SIGN_zero)
+  }
   static BK_INLINE Value scale(Value x, Value power) { BK_AVX512(maskz_scalef, , kEvery, x, power) }
   static BK_INLINE Value above_floor(Value x) {
     BK_AVX512(maskz_reduce, , kEvery, x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC)

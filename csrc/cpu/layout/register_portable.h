@@ -34,6 +34,7 @@ struct Register {
   static constexpr int kWidth = kBytes / sizeof(T);
   static constexpr int kInterleave = sizeof(T) == 4 ? 4 : 2;
   static constexpr int kTileInterleave = kInterleave;
+  static constexpr int kGridInterleave = 4;
   static constexpr bool kHasTranscendentals = false;
   static constexpr bool kMixesPairs = true;
 
@@ -126,6 +127,9 @@ struct Register {
     return Value((Bits(x) << 1 >> (kMantissaBits + 1)) | Bits(broadcast(kMagic))) -
            (kMagic + kBias);
   }
+  static BK_INLINE Value mantissa(Value x) {
+    return Value((Bits(x) & ((Integer{1} << kMantissaBits) - 1)) | Bits(broadcast(1)));
+  }
   // A power of -kBias gives exactly 0.
   static BK_INLINE Value scale(Value x, Value power) {
     return x * Value(Bits(power + (kMagic + kBias)) << kMantissaBits);
@@ -146,7 +150,19 @@ struct Register {
   }
   static BK_INLINE void store_first(T* to, int count, Value x) {
 #if defined(__AVX2__)
-    BK_EITHER(_mm256_maskstore_ps, _mm256_maskstore_pd, to, __m256i(first(count)), x)
+    // In halves, quarters and eighths, since a masked store takes AMD's processors dozens of steps.
+    const int bytes = count * sizeof(T);
+    char* next = reinterpret_cast<char*>(to);
+    __m128 rest = _mm256_castps256_ps128(__m256(x));
+    if (bytes & 16) {
+      _mm_storeu_ps(reinterpret_cast<float*>(next), rest);
+      rest = _mm256_extractf128_ps(__m256(x), 1), next += 16;
+    }
+    if (bytes & 8) {
+      _mm_storel_pi(reinterpret_cast<__m64*>(next), rest);
+      rest = _mm_movehl_ps(rest, rest), next += 8;
+    }
+    if (bytes & 4) _mm_store_ss(reinterpret_cast<float*>(next), rest);
 #else
     for (int i = 0; i < kWidth; ++i) {
       if (i < count) to[i] = x[i];

@@ -18,6 +18,13 @@ struct RowPointers {
   bool overwrite;  // no other pair adds to these gradients, and each is written once
 };
 
+template <class T>
+BK_INLINE void write_gradient(T* row, Block at, Vector<T> gradient, bool overwrite, int64_t ahead) {
+  if (!overwrite) return accumulate(row, at, gradient);
+  prefetch(row + at.first, ahead);
+  store(row, at, gradient);
+}
+
 // `kStreams`: whether boxes come in order, so that the next ones can be prefetched from these.
 template <class T, int kPairs = Register<T>::kInterleave, bool kStreams = false>
 struct Rows {
@@ -40,6 +47,13 @@ struct Rows {
   BK_INLINE Temperatures<Dim> temperatures(Block at) const { return table.template block<Dim>(at); }
   BK_INLINE bool is_hard() const { return table.is_hard(); }
   BK_INLINE Dim shift_per_tau() const { return table.shift_per_tau(); }
+
+  // Fetches one cache line of each corner of a later pack.
+  static BK_INLINE void prefetch_after(const Pointers& rows, int64_t dim) {
+    if (!kStreams || !rows.ahead) return;
+    for (int i = 0; i < kPairs; ++i)
+      prefetch(rows.lo[i] + dim, rows.ahead), prefetch(rows.hi[i] + dim, rows.ahead);
+  }
 
   BK_INLINE Corners<Dim> box(int operand, Block at) const {
     const Pointers& rows = operands[operand];
@@ -80,13 +94,11 @@ struct Rows {
         gradient.hi.for_each([&](int i, Vector<T> x)
                                  BK_INLINE_LAMBDA { write(rows.sink[i] + dims, x); });
       };
-      if (!rows.overwrite) {
-        return each([&](T* row, Vector<T> x) BK_INLINE_LAMBDA { accumulate(row, block, x); });
-      }
-      each([&](T* row, Vector<T> x) BK_INLINE_LAMBDA {
-        prefetch(row + block.first, rows.sink_ahead);
-        store(row, block, x);
-      });
+      const auto write = [&](bool overwrite) BK_INLINE_LAMBDA {
+        each([&](T* row, Vector<T> x)
+                 BK_INLINE_LAMBDA { write_gradient(row, block, x, overwrite, rows.sink_ahead); });
+      };
+      rows.overwrite ? write(true) : write(false);
     };
     __builtin_expect(at.count == kWidth<T>, true) ? add_all({at.first, kWidth<T>}) : add_all(at);
   }

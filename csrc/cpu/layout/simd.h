@@ -118,7 +118,17 @@ BK_OUTLINE void convert(const char* from, Dtype dtype, int64_t stride, int64_t c
                         T* __restrict to, int64_t to_stride = 1) {
   with_elements(from, dtype, [&](const auto* elements) {
     if (stride == 1 && to_stride == 1) {
-      for (int64_t i = 0; i < count; ++i) to[i] = static_cast<T>(widen(elements[i]));
+      int64_t i = 0;
+#if defined(__F16C__)
+      // The compiler does not find this instruction by itself.
+      if constexpr (std::is_same_v<decltype(elements), const Float16*> && sizeof(T) == 4) {
+        for (; i + 8 <= count; i += 8) {
+          const __m128i halves = _mm_loadu_si128(reinterpret_cast<const __m128i*>(elements + i));
+          _mm256_storeu_ps(to + i, _mm256_cvtph_ps(halves));
+        }
+      }
+#endif
+      for (; i < count; ++i) to[i] = static_cast<T>(widen(elements[i]));
     } else {
       for (int64_t i = 0; i < count; ++i) {
         to[i * to_stride] = static_cast<T>(widen(elements[i * stride]));

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/operands.h"
-#include "core/score/temperatures.h"
+#include "core/score/shallow.h"
 #include "cpu/layout/simd.h"
 
 namespace boxkernels::BK_TARGET {
@@ -17,6 +17,8 @@ class TemperatureTable {
         dim_mask_(uniform_ ? 0 : -1),
         shift_per_tau_(arguments.gumbel_shift ? kGumbelShift : 0) {
     using V = OneRegister<T>;
+    V most_blur = 0;
+    bool is_soft = true;
     for_each_block_of<T>(uniform_ ? 1 : dims, [&](Block at) {
       V tau = arguments.tau.at<T>(at.first), nu = arguments.nu.at<T>(at.first);
       for (int i = 1; i < at.count; ++i) {
@@ -25,9 +27,20 @@ class TemperatureTable {
       }
       is_hard_ &= all(tau <= V(0));
       blocks_[at.first / kWidth<T>] = Temperatures<V>::of(tau, nu, shift_per_tau_);
+      most_blur = at_least(blocks_[at.first / kWidth<T>].blur, most_blur);
+      // A hard corner or side is never shallow, and nor is one whose temperature is NaN.
+      is_soft &= all(at_most(tau, nu) > V(Limits<T>::kTiny)) && all(nu > V(0));
     });
+    for (int i = 0; i < kWidth<T>; ++i) {
+      most_shallow_bits_ = smaller<T>(most_shallow_bits_, T(kShallowLoss) / lane(most_blur, i));
+    }
+    if (!is_soft) most_shallow_bits_ = -1;
   }
 
+  // The largest b of core/score/shallow.h, in any dimension; negative if no cut can be shallow.
+  T most_shallow_bits() const { return most_shallow_bits_; }
+  // Those of every dimension, or null if they may differ.
+  const Temperatures<OneRegister<T>>* uniform() const { return uniform_ ? &only_ : nullptr; }
   bool is_hard() const { return is_hard_; }
   T shift_per_tau() const { return shift_per_tau_; }
 
@@ -52,6 +65,7 @@ class TemperatureTable {
   Temperatures<OneRegister<T>>* blocks_;
   int64_t dim_mask_;
   T shift_per_tau_;
+  T most_shallow_bits_ = kMostCornerBits;
   bool is_hard_ = true;
 };
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/loss/loss.h"
-#include "cpu/layout/rows.h"
+#include "cpu/layout/staged.h"
 
 namespace boxkernels::BK_TARGET {
 

@@ -14,6 +14,7 @@ std::vector<const Kernels*> supported() {
       __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl")) {
     kernels.push_back(&avx512::kKernels);
   }
+  // Every processor with these two has F16C, which older compilers cannot ask about.
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
     kernels.push_back(&avx2::kKernels);
   }

@@ -16,6 +16,9 @@ struct Slice {
   double* temperature_gradient;  // [2, D], added to; or null
 };
 
+// Fewer queries than this do not repay preparing the items for cpu/layout/grid.h.
+inline constexpr int kLeastGridQueries = 16;
+
 // Some items, each against the same queries.
 struct AllPairsTask {
   int item_axis;
@@ -23,6 +26,7 @@ struct AllPairsTask {
   int64_t item_count;
   int64_t query_count;
   const int64_t* origin;  // [columns]: the offsets of the first pair
+  bool tries_grid;
 };
 
 // Rows [begin, end) of a loss. The gradients, each null if unwanted, are those of these rows alone.

@@ -14,7 +14,8 @@
 namespace boxkernels {
 namespace {
 
-constexpr int64_t kQueriesPerTask = 16;
+// Many queries share the preparation of each tile, but their lists should stay in cache.
+constexpr int64_t kMaxQueriesPerTask = 256, kMinQueriesPerTask = 16, kHitsPerTask = 1 << 14;
 constexpr int64_t kMinTilesPerTask = 256;
 
 struct BlockCollector final : Collector {
@@ -82,13 +83,15 @@ void prepare_on_cpu(const Catalogue& catalogue) {
 void run_on_cpu(const SearchProblem& problem) {
   const int64_t parts =
       std::clamp<int64_t>(problem.catalogue.tiles() / kMinTilesPerTask, 1, thread_count());
+  const int64_t most =
+      std::clamp(kHitsPerTask / std::max<int64_t>(Findings<double>::capacity(problem), 1),
+                 kMinQueriesPerTask, kMaxQueriesPerTask);
   const auto search = [&](int64_t begin, int64_t end, int64_t in_parts) {
-    for (; begin < end; begin += kQueriesPerTask) {
-      search_block(problem, begin, std::min(end, begin + kQueriesPerTask), in_parts);
-    }
+    const int64_t size = ceil_div(end - begin, std::max<int64_t>(ceil_div(end - begin, most), 1));
+    for (; begin < end; begin += size)
+      search_block(problem, begin, std::min(end, begin + size), in_parts);
   };
-  if (problem.queries < parts * kQueriesPerTask && parts > 1)
-    return search(0, problem.queries, parts);
+  if (problem.queries < parts * most && parts > 1) return search(0, problem.queries, parts);
   parallel_ranges(problem.queries, [&](int64_t begin, int64_t end) { search(begin, end, 1); });
 }
 

@@ -1,10 +1,13 @@
 // Searching a catalogue: a lane per item for the bounds, then the row layout for the few items that
 // pass them. Memory bounds a single query; a block of queries shares each tile while it is in
-// cache.
+// cache. Where the bound is weak, a block is screened by cpu/layout/grid.h instead.
+
+#include <optional>
 
 #include "core/score/score.h"
 #include "core/search/bound.h"
-#include "cpu/layout/rows.h"
+#include "cpu/layout/grid.h"
+#include "cpu/layout/staged.h"
 #include "cpu/runtime/target.h"
 
 namespace boxkernels::BK_TARGET {
@@ -49,14 +52,18 @@ class SearchRunner {
   using V = TileLanes<T>;
   static constexpr int kPairs = Pairs::kCount;
   static constexpr int kDimsPerCheck = 8;
+  static constexpr int kRowCost = 10, kGridSetUpCost = 30;
+  static constexpr int kTilesToSettle = 1, kMostWeakTiles = 15;
 
   struct Searcher {
     typename Pairs::Pointers* operands;
-    T* corners;   // [2, D]: the hard corners of the common factor
-    T threshold;  // items that score below it no longer matter
+    T* corners;  // [2, D]: the hard corners of the common factor
     BiasRow bias;
-    int waiting;
-    int64_t items[kPairs];
+    T threshold = -Limits<T>::kInfinity;  // items that score below it no longer matter
+    int waiting = 0;
+    int64_t items[kPairs] = {};
+    uint32_t lanes = 0;  // of the current tile, that may still matter
+    V biases = 0;
   };
 
  public:
@@ -67,6 +74,7 @@ class SearchRunner {
         dims_(catalogue_.dims),
         pacer_(Pacer::of_sweeps(dims_, problem.query.size)),
         table_(catalogue_.temperatures, dims_),
+        headroom_(problem.headroom),
         searchers_(task.query_count),
         pointers_(task.query_count * (1 + problem.leaf_count)),
         rows_((kPairs + task.query_count * (1 + problem.leaf_count)) * 2 * dims_) {
@@ -74,19 +82,21 @@ class SearchRunner {
   }
 
   void run() {
-    const bool bounded = catalogue_.bounds && problem_.query.common().count > 0;
     for (int64_t tile = task_.first_tile; tile < catalogue_.tiles(); tile += task_.tile_step) {
-      const int64_t first = tile * kBoundTile,
-                    count = smaller<int64_t>(kBoundTile, catalogue_.size() - first);
       pacer_.step();
-      V biases = 0;
+      const int64_t first = tile * kBoundTile;
+      const uint32_t open = open_lanes(first);
+      if (!open) continue;
       for (int query = 0; query < task_.query_count; ++query) {
-        uint32_t lanes = ~uint32_t{0} >> (kBoundTile - count);
-        if (bounded && problem_.bias && (query == 0 || problem_.bias_stride)) {
-          biases = gather(searchers_[query].bias, first, count);
-        }
-        if (bounded) lanes &= survivors(tile, searchers_[query], biases);
-        for (; lanes; lanes &= lanes - 1)
+        Searcher& searcher = searchers_[query];
+        searcher.lanes = open;
+        if (problem_.bias)
+          searcher.biases =
+              query && !problem_.bias_stride ? searchers_[0].biases : gather(searcher.bias, first);
+      }
+      if (problem_.query.common().count > 0) sift(tile);
+      for (int query = 0; query < task_.query_count; ++query) {
+        for (uint32_t lanes = searchers_[query].lanes; lanes; lanes &= lanes - 1)
           consider(query, catalogue_.item_at(first + __builtin_ctz(lanes)));
       }
     }
@@ -96,15 +106,74 @@ class SearchRunner {
   }
 
  private:
+  // A bit for each item of the tile that is not excluded from every query.
+  BK_INLINE uint32_t open_lanes(int64_t first) const {
+    const int count = smaller<int64_t>(kBoundTile, catalogue_.size() - first);
+    uint32_t lanes = ~uint32_t{0} >> (kBoundTile - count);
+    const bool* const excluded = problem_.exclusions.for_all;
+    // For one query it is quicker to look up only the survivors.
+    if (!excluded || task_.query_count == 1) return lanes;
+    for (int lane = 0; lane < count; ++lane) {
+      lanes &= ~(uint32_t{excluded[catalogue_.item_at(first + lane)]} << lane);
+    }
+    return lanes;
+  }
+
+  // Clears the lanes of items that cannot matter. No choice made here changes a result.
+  BK_INLINE void sift(int64_t tile) {
+    if (weak_tiles_ > 0) {
+      --weak_tiles_;
+    } else {
+      int64_t survivors = 0;
+      for (int query = 0; query < task_.query_count; ++query) {
+        Searcher& searcher = searchers_[query];
+        if (catalogue_.bounds) searcher.lanes &= within_bound(tile, searcher);
+        survivors += __builtin_popcount(searcher.lanes);
+      }
+      // In units of the time that the grid takes over one pair.
+      const bool is_weak = survivors * kRowCost > kBoundTile * (kGridSetUpCost + task_.query_count);
+      weak_streak_ = is_weak ? weak_streak_ + 1 : 0;
+      // Until the lists have filled, the bound only seems weak.
+      if (weak_streak_ <= kTilesToSettle) return;
+      weak_tiles_ = smaller(weak_streak_ - kTilesToSettle - 1, kMostWeakTiles);
+    }
+    if constexpr (Limits<T>::kSingle) screen(tile * kBoundTile);
+  }
+
+  BK_OUTLINE void screen(int64_t first) {
+    if (!grid_) {
+      if (table_.most_shallow_bits() < 0) return;
+      grid_.emplace(table_, dims_, task_.query_count);
+      for (int query = 0; query < task_.query_count; ++query) {
+        grid_->set_query(query, Pairs{searchers_[query].operands, dims_, table_},
+                         problem_.query.common());
+      }
+    }
+    bool helped = false;
+    for (int part = 0; part < V::kParts && grid_->any_query_in_reach(); ++part) {
+      using Items = Grid::Items;
+      const auto item = [&](int lane) {
+        const int64_t position = smaller(first + part * Grid::kItems + lane, catalogue_.size() - 1);
+        return catalogue_.items.row(catalogue_.item_at(position));
+      };
+      if (!grid_->set_items(catalogue_.items.boxes, item)) continue;
+      grid_->score([&](int64_t query, const Items& log2) BK_INLINE_LAMBDA {
+        Searcher& searcher = searchers_[query];
+        const Items limit = loss_limit<Items>(
+            searcher.threshold, Items::of(searcher.biases.part[part]), headroom_, kShallowError);
+        const uint32_t ruled_out = Register<T>::bits((log2 * Items(-kLn2) > limit).part[0]);
+        searcher.lanes &= ~(ruled_out << part * Grid::kItems);
+        helped |= ruled_out != 0;
+      });
+    }
+    if (!helped) weak_streak_ = weak_tiles_ = 0;
+  }
+
   void start(int query) {
     const int64_t slot = int64_t{query} * (1 + problem_.leaf_count);
     T* const rows = rows_.data() + (kPairs + slot) * 2 * dims_;
-    Searcher& searcher = searchers_[query] = {&pointers_[slot],
-                                              rows,
-                                              -Limits<T>::kInfinity,
-                                              problem_.bias_of(task_.first_query + query),
-                                              0,
-                                              {}};
+    Searcher& searcher =
+        searchers_[query] = {&pointers_[slot], rows, problem_.bias_of(task_.first_query + query)};
     searcher.operands[kItem] = {};
     for (int leaf = 1; leaf <= problem_.leaf_count; ++leaf) {
       const Table& table = problem_.leaves[leaf - 1];
@@ -127,10 +196,10 @@ class SearchRunner {
     }
   }
 
-  BK_INLINE V gather(const BiasRow& bias, int64_t first, int64_t count) const {
+  BK_INLINE V gather(const BiasRow& bias, int64_t first) const {
     T values[kBoundTile] = {};
-    for (int64_t lane = 0; lane < count; ++lane) {
-      values[lane] = static_cast<T>(bias[catalogue_.order[first + lane]]);
+    for (int64_t lane = 0; lane < smaller<int64_t>(kBoundTile, catalogue_.size() - first); ++lane) {
+      values[lane] = static_cast<T>(bias[catalogue_.item_at(first + lane)]);
     }
     V lanes;
     __builtin_memcpy(&lanes, values, sizeof lanes);
@@ -138,10 +207,10 @@ class SearchRunner {
   }
 
   // A bit for each item of the tile that its bound does not rule out.
-  BK_INLINE uint32_t survivors(int64_t tile, const Searcher& searcher, const V& biases) const {
+  BK_INLINE uint32_t within_bound(int64_t tile, const Searcher& searcher) const {
     const TileBound<T>* const bounds =
         static_cast<const TileBound<T>*>(catalogue_.bounds) + tile * dims_;
-    const V limit = loss_limit<V>(searcher.threshold, biases, static_cast<T>(problem_.headroom));
+    const V limit = loss_limit<V>(searcher.threshold, searcher.biases, headroom_);
     V loss = 0;
     for (int64_t dim = 0; dim < dims_;) {
       for (const int64_t end = smaller(dim + kDimsPerCheck, dims_); dim < end; ++dim) {
@@ -193,6 +262,10 @@ class SearchRunner {
   const int64_t dims_;
   Pacer pacer_;
   TemperatureTable<T> table_;
+  const T headroom_;
+  std::optional<Grid> grid_;
+  int weak_streak_ = 0;  // how many tiles in a row the bound has failed on
+  int weak_tiles_ = 0;   // how many more to screen without trying it
   Scratch<Searcher> searchers_;
   Scratch<typename Pairs::Pointers> pointers_;
   Scratch<T> rows_;  // converted items; then for each query its corners and converted leaves
