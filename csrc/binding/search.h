@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cmath>
+#include <set>
 #include <vector>
 
 #include "binding/broadcast.h"
@@ -23,13 +24,43 @@ inline Catalogue read_catalogue(py::handle searchable) {
           elements_of(searchable.attr("bounds"))};
 }
 
-inline double headroom(const Query& query) {
-  if (query.kind() != QueryKind::kGeneral) return 0;
-  double positive = std::max(query.constant(), 0);
-  for (Term term = query.first_term(); query.holds(term); term = term.next()) {
+// Whether scores obey the laws of probability; see core/search/ceiling.h.
+inline bool is_probability(const Catalogue& catalogue) {
+  const TemperatureArguments& temperatures = catalogue.temperatures;
+  // A tensor of them may be on a GPU, where reading it would wait.
+  return !temperatures.tau.data && !temperatures.nu.data &&
+         2 * temperatures.tau.value <= temperatures.nu.value;
+}
+
+// Works out what the shape of its query says about a search's scores.
+inline void set_bounds(SearchProblem& problem) {
+  const Query& query = problem.query;
+  if (query.kind() != QueryKind::kGeneral) return;
+  double positive = std::max(query.constant(), 0), total = positive;
+  int64_t terms = 0, members = 0;
+  bool alternates = true;
+  std::set<int32_t> leaves;
+  for (Term term = query.first_term(); query.holds(term); term = term.next(), ++terms) {
     positive += std::max(term.coefficient(), 0);
+    total += std::abs(term.coefficient());
+    alternates &= term.coefficient() == (term.leaves().count % 2 ? -1 : 1);
+    leaves.insert(term.leaves().operands, term.leaves().operands + term.leaves().count);
   }
-  return std::log(positive + 1e-3);
+  for (Term term = query.first_term(); query.holds(term); term = term.after_branch()) ++members;
+  problem.noise = 1e-5 * total;
+  problem.headroom = problem.member_headroom = std::log(positive + 1e-3);
+  problem.members = query.constant() == 0 ? members : 0;
+  if (!is_probability(problem.catalogue) || members == 0) return;
+
+  problem.headroom = std::min(problem.headroom, std::log1p(problem.noise));
+  problem.member_headroom =
+      std::min(problem.member_headroom, std::log(members * (1 + problem.noise)));
+  // Every subset of the leaves, with alternating signs, is the product of their negations.
+  const bool only_negates =
+      query.constant() == 1 && alternates && std::ldexp(1, leaves.size()) == terms + 1;
+  if (2 * members > terms) return;
+  if (query.constant() == 0) problem.ceiling = Ceiling::kSumOfMembers;
+  if (only_negates) problem.ceiling = Ceiling::kAnyNegation;
 }
 
 // Defines module.prepare and module.search, which call the like-named (problem, a tensor on its
@@ -54,7 +85,7 @@ void define_search(py::module_& module, Prepare prepare, Search search) {
     problem.catalogue = read_catalogue(catalogue);
     problem.result = float64 ? Dtype::kFloat64 : Dtype::kFloat32;
     problem.query = read_query(program);
-    problem.headroom = headroom(problem.query);
+    set_bounds(problem);
     problem.queries = shape.size(0);
     problem.leaf_count = static_cast<int>(leaves.size());
     problem.leaves = leaves.data();

@@ -33,10 +33,11 @@ struct Bound {
   }
 };
 
-// The hard corners of a query's common factor, which bounds the whole query.
+// The hard corners of a conjunction within `corners`. A query's common factor bounds all of it.
 template <class V, class Load>
-BK_INLINE Corners<V> hard_corners(Leaves common, Load box) {
-  Corners<V> corners{-LimitsOf<V>::kInfinity, LimitsOf<V>::kInfinity};
+BK_INLINE Corners<V> hard_corners(Leaves common, Load box,
+                                  Corners<V> corners = {-LimitsOf<V>::kInfinity,
+                                                        LimitsOf<V>::kInfinity}) {
   for (int i = 0; i < common.count; ++i) {
     const Corners<V> next = box(common.operands[i]);
     corners = {at_least(corners.lo, next.lo), at_most(corners.hi, next.hi)};

@@ -101,13 +101,22 @@ struct Hit {
   }
 };
 
+// Which bound of core/search/ceiling.h holds.
+enum class Ceiling { kNone, kSumOfMembers, kAnyNegation };
+
 struct SearchProblem {
   Catalogue catalogue;
   Dtype result;  // of the log scores and the bias
   Query query;
-  // How far above its common factor's the query's log score can be. Soft inclusion-exclusion can
-  // overshoot, though never beyond the sum of its positive terms.
+  // How far above its common factor's the query's log score can be. With τ above ν / 2, soft
+  // inclusion-exclusion can overshoot, though never beyond the sum of its positive terms.
   double headroom;
+  // For a query with no constant term, which lies within the union of its members: their number,
+  // and how far its log score can be above the best one's. Otherwise 0.
+  int64_t members;
+  double member_headroom;
+  Ceiling ceiling;
+  double noise;  // the most rounding error of the signed sum, as a share of its largest term
   int64_t queries;
   int leaf_count;
   const Table* leaves;  // each [queries, 2, D]; leaves[i] is operand i + 1
