@@ -1,4 +1,7 @@
+import functools
+import itertools
 import math
+import operator
 
 import pytest
 import torch
@@ -126,6 +129,64 @@ def test_a_bias_hides_no_nan_and_may_be_infinite(device, dtype):
 def test_bad_biases(bias, error):
     with pytest.raises(error, match="bias"):
         bk.topk(*make_search(QUERIES["box"], "cpu"), 3, bias=bias)
+
+
+@pytest.mark.parametrize("kind", ["box", "conjunction", "difference"])
+@pytest.mark.parametrize("side", [1, 200])
+def test_many_queries_among_boxes_too_close_for_the_bound(instruction_set, kind, side):
+    def close(count):
+        return 0.2 * torch.randn(count, 2, 20) + torch.tensor([[0.0], [side]]) - side / 2
+
+    formula, items = QUERIES[kind], close(700)
+    query = formula(*(Box(close(90)) for _ in range(leaf_count(formula))))
+    items[300:400], items[500, 0, 3], items[600] = items[:100], math.nan, items[600] + 1_000
+    options = {"intersection_temp": 3.0, "volume_temp": 60.0}
+    for bias in (None, 1e-3 * torch.randn(90, 700)):
+        assert_search_is_exact(query, items, [1, 12], bias, **options)
+    for_all = torch.arange(700) % 350 < 200
+    found = bk.topk(query, items, 5, exclude=for_all, **options)
+    assert_is_a_sort(found, all_scores(query, items, **options), for_all.expand(90, -1), 5)
+
+
+MANY_TERMS = {
+    "any": lambda u, a, b, c, d: u & (a | b | c | d),
+    "any, with no common factor": lambda u, a, b, c, d: u & a | b | c | d,
+    "none": lambda u, a, b, c, d: u & ~a & ~b & ~c & ~d,
+    "none, with no common factor": lambda u, a, b, c, d: ~(u | a | b | c | d),
+    "any but one": lambda u, a, b, c, d: u & (a | b | c) & ~d,
+    "not both": lambda u, a, b, c, d: u & ~(a & b) & ~c & ~d,
+}
+
+
+@pytest.mark.parametrize("kind", MANY_TERMS)
+@pytest.mark.parametrize(("tau", "nu"), [(0.02, 2.0), (0.1, 0.2), (0.101, 0.2), (0.0, 0.0)])
+@pytest.mark.parametrize("dims", [1, 5])
+def test_queries_that_are_bounded_by_their_members(device, kind, tau, nu, dims):
+    query, items = make_search(MANY_TERMS[kind], device, dims=dims, items=100)
+    items[70, 0, 0] = math.nan
+    for bias in (None, torch.randn(100).to(device)):
+        assert_search_is_exact(query, items, [4], bias, intersection_temp=tau, volume_temp=nu)
+
+
+def test_scores_are_probabilities_while_tau_is_at_most_half_of_nu():
+    """The search's bounds rest on this: no way of being in and out of some boxes scores below 0."""
+    boxes = torch.randn(6, 20_000, 2, 1, dtype=torch.float64) * torch.rand(20_000, 1, 1) * 10
+
+    def least(tau):
+        total = 0
+        for inside in itertools.product([False, True], repeat=5):
+            members = [Box(box) for box in itertools.compress(boxes[1:], inside)]
+            options = {"intersection_temp": tau, "volume_temp": 1.0}
+            term = (
+                bk.score(functools.reduce(operator.and_, members), boxes[0], **options)
+                if members
+                else 1
+            )
+            total = total + (-1) ** len(members) * term
+        return total.min()
+
+    assert least(0.5) > -1e-12
+    assert least(3.0) < -1e-3
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -69,9 +69,10 @@ def test_a_tiny_item_too_deep_inside_a_negation_to_measure(device, tau, nu):
 
 @pytest.mark.parametrize("kind", QUERIES)
 @pytest.mark.parametrize(("tau", "nu"), [(0.1, 0.0), (0.0, 0.1), (1e-5, 1e-5), (100.0, 1.0)])
-def test_no_nan_from_the_ends_of_float32(device, kind, tau, nu):
+@pytest.mark.parametrize("dims", [3, 9])
+def test_no_nan_from_the_ends_of_float32(device, kind, tau, nu, dims):
     sizes = torch.tensor([0, 1e-42, 1e-30, 1, 1e10, 1e25, 3.4e38])
-    shape = (leaf_count(QUERIES[kind]) + 1, 64, 2, 3)
+    shape = (leaf_count(QUERIES[kind]) + 1, 64, 2, dims)
     boxes = torch.cat([sizes, -sizes])[torch.randint(14, shape)].to(device)
     value, gradients = differentiate(
         bk.log_score, QUERIES[kind], boxes, intersection_temp=tau, volume_temp=nu

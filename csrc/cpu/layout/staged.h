@@ -89,8 +89,8 @@ class Span {
       Stage& stage = stages_[first / unsigned{kLanes}];
       stage.corner_bits = log2_1p_to_three(joint_growth(stage.minors.lo, stage.minors.hi));
       stage.loss = mul_add(stage.corner_bits, blur, stage.loss);
-      // A NaN may be lost here, since either formula passes it on.
-      reach = at_least(reach, at_least(stage.loss - stage.whole, stage.whole));
+      // In this order an infinite side is not lost to a NaN. Either formula passes on a true one.
+      reach = at_least(reach, at_least(stage.whole, stage.loss - stage.whole));
     }
     auto mild = reach < V(kMildReach);
     uint32_t not_mild = 0;

@@ -1,0 +1,105 @@
+"""The CPU picks a formula for each pair. These tests cross every boundary between them."""
+
+import math
+
+import pytest
+import torch
+from support import assert_gradients_close
+
+import boxkernels as bk
+from boxkernels import Box, reference
+
+BIT = math.log(2)
+WARM = {"intersection_temp": 1.0, "volume_temp": 20.0}
+
+
+def ramp(low, high, count=150):
+    return torch.linspace(low, high, count)[:, None, None]
+
+
+def box(lower, upper, dims):
+    return torch.tensor([[float(lower)], [float(upper)]]) + 0.1 * torch.rand(2, dims)
+
+
+def assert_relatively_close(query, items, tolerance, **options):
+    """Unlike the contract's tolerance, this one shrinks with the log score, as 1 - p needs."""
+    expected = reference.log_score(query.double(), items.double(), **options)
+    found = bk.log_score(query, items, **options).double()
+    torch.testing.assert_close(found, expected, rtol=tolerance, atol=1e-14)  # The reference rounds.
+
+
+def items_across(boundary, dims):
+    """A query, and items that pass from one side of the boundary to the other."""
+    outward = torch.tensor([[-1.0], [1.0]])
+    if boundary == "far from the origin":  # 62 bits is 43 τ.
+        return box(30, 45, dims), box(-1, 1, dims) + ramp(30, 55)
+    if boundary == "far apart":  # The product of both corners' powers overflows.
+        return box(42, -42, dims), outward * ramp(30, 42.5) + box(0, 0, dims)
+    if boundary == "deep cut":  # 1.5 bits of the side is 21 τ.
+        return box(-5, 5, dims), box(-5, 5, dims) + ramp(0, 37)
+    if boundary == "long side":
+        return box(-5, 5, dims), box(0, 0, dims) + outward * ramp(-20, 20)
+    long = 15 if boundary == "slight cut of a long side" else 1
+    return box(-long - 12, long + 12, dims), box(-long, long, dims) + outward * ramp(0, 13)
+
+
+BOUNDARIES = [
+    "far from the origin",
+    "far apart",
+    "deep cut",
+    "long side",
+    "slight cut",
+    "slight cut of a long side",
+]
+
+
+@pytest.mark.parametrize("queries", [1, 15, 16, 43])
+@pytest.mark.parametrize("dims", [3, 16, 70])
+@pytest.mark.parametrize("boundary", BOUNDARIES)
+def test_values(instruction_set, boundary, dims, queries):
+    query, items = items_across(boundary, dims)
+    query = query + 0.1 * torch.rand(queries, 1, 2, dims)
+    assert_relatively_close(query, items, 1e-4, **WARM)
+    assert_relatively_close(
+        query, items, 1e-4, intersection_temp=1.0, volume_temp=1000.0, gumbel_shift=True
+    )
+
+
+@pytest.mark.parametrize("dims", [9, 70])
+@pytest.mark.parametrize("boundary", BOUNDARIES)
+@pytest.mark.parametrize("nu", [20.0, 0.5, 0.0])
+def test_each_pair_s_gradients(instruction_set, boundary, dims, nu):
+    query, items = items_across(boundary, dims)
+    options, gradients = {"intersection_temp": 1.0, "volume_temp": nu}, []
+    for function, dtype in ((bk.log_score, torch.float32), (reference.log_score, torch.float64)):
+        boxes = [b.to(dtype).clone().requires_grad_() for b in (query.expand_as(items), items)]
+        gradients.append(torch.autograd.grad(function(*boxes, **options).sum(), boxes))
+    for found, expected in zip(*gradients, strict=True):
+        for pair in range(0, len(items), 3):
+            assert_gradients_close([found[pair]], [expected[pair]])
+
+
+@pytest.mark.parametrize("queries", [1, 20])
+@pytest.mark.parametrize("dims", [12, 130])
+def test_a_pair_s_bits_do_not_depend_on_its_neighbours(instruction_set, dims, queries):
+    items = torch.cat([items_across(boundary, dims)[1][::5] for boundary in BOUNDARIES])
+    items[7, 0, 1], items[60, 1, -1] = math.nan, math.nan
+    query = box(-13, 13, dims) + torch.rand(queries, 1, 2, dims)
+    query[3:4] += 100
+    order = torch.randperm(len(items))
+    scores, shuffled = (bk.log_score(query, boxes, **WARM) for boxes in (items, items[order]))
+    torch.testing.assert_close(scores[:, order], shuffled, rtol=0, atol=0, equal_nan=True)
+    assert scores.isnan().equal(items.isnan().any((1, 2)).expand_as(scores))
+
+
+def test_all_pairs_of_conjunctions_with_temperatures_by_dimension(instruction_set):
+    first, second, items = (
+        box(-3, 3, 21) + torch.randn(*shape, 2, 21) for shape in ((40, 1), (), (130,))
+    )
+    second[0, :5], second[1, :5], first[5, 0, 0, 20] = -math.inf, math.inf, math.nan
+    options = {"intersection_temp": torch.rand(21) + 0.5, "volume_temp": torch.rand(21) * 30 + 10}
+    expected = reference.score(
+        Box(first.double()) & Box(second.double()), items.double(), **options
+    )
+    found = bk.score(Box(first) & Box(second), items, **options).double()
+    torch.testing.assert_close(found, expected, rtol=1e-5, atol=0, equal_nan=True)
