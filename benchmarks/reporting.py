@@ -42,7 +42,8 @@ def save_results(
         return
     folder = options.output or ROOT / "benchmarks" / "results"
     folder.mkdir(parents=True, exist_ok=True)
-    path = folder / f"{name}_{options.device.type}.json"
+    hardware = os.environ.get("BOXKERNELS_CPU", "cpu") if options.device.type == "cpu" else "cuda"
+    path = folder / f"{name}_{hardware}.json"
     record = {"quick": options.quick, "environment": _environment(options.device), **results}
     path.write_text(json.dumps(record, indent=1, default=dataclasses.asdict) + "\n")
     print(f"Wrote {path}", file=sys.stderr)

@@ -20,6 +20,7 @@ from boxkernels import reference
 
 K, QUERIES, EPOCHS = 10, 256, 6
 LARGE_CATALOGUE = 1_000_000
+ALL_PAIRS = "log_score of all pairs"
 UNPREPARED, DOT_PRODUCT = "boxkernels, unprepared", f"dot product (d = {FACTOR_DIM})"
 
 Boxes = tuple[Tensor, Tensor]  # users, items
@@ -62,6 +63,7 @@ def time_batch(
     contenders: dict[str, Work] = {
         KERNELS: partial(bk.topk, users, catalogue, K),
         UNPREPARED: partial(bk.topk, users, items, K, **TEMPERATURES),
+        ALL_PAIRS: partial(bk.log_score, users[:, None], items, **TEMPERATURES),
         DOT_PRODUCT: dot_product_search(len(users), items),
     }
     if not options.skip_baselines:
@@ -71,6 +73,22 @@ def time_batch(
         )
         contenders[COMPILED] = compiled
     return timer.compare(contenders)
+
+
+def time_set_queries(users: Tensor, items: Tensor, timer: Timer) -> dict[str, Timing]:
+    """Other users' boxes stand in for attributes."""
+    catalogue = bk.Catalogue(items, **TEMPERATURES)
+    u, a, b, c, d, e = (bk.Box(users.roll(shift, 0)) for shift in range(6))
+    queries = {
+        "u & a": u & a,
+        "u & ~a": u & ~a,
+        "u & (any of five)": u & (a | b | c | d | e),
+        "u & (none of five)": u & ~a & ~b & ~c & ~d & ~e,
+        "u or a": u | a,
+    }
+    return timer.compare(
+        {name: partial(bk.topk, query, catalogue, K) for name, query in queries.items()}
+    )
 
 
 def time_single(users: Tensor, items: Tensor, timer: Timer) -> tuple[dict[str, Timing], int]:
@@ -110,11 +128,22 @@ def main() -> None:
     kinds = {"trained": (users, items), "random": (random_like(users), random_like(items))}
     # Far wider than the temperatures, boxes lose much more than the bound can see.
     kinds["random, 100× wider"] = 100 * random_like(users), 100 * random_like(items)
+    # Within τ of each other, they lose mostly to soft corners, which it cannot see either.
+    kinds["random, 20× closer"] = random_like(users) / 20, random_like(items) / 20
 
     batches = {name: time_batch(*boxes, timer, options) for name, boxes in kinds.items()}
     print_table(
         f"Top-{K} for {queries} queries among {len(items):,} items, D = {BOX_DIM}",
         [row(name, timings) for name, timings in batches.items()],
+    )
+    sets = {name: time_set_queries(*boxes, timer) for name, boxes in kinds.items()}
+    print_table(
+        "The same for set queries",
+        [
+            {"Boxes": name}
+            | {query: format_seconds(timing.median) for query, timing in timings.items()}
+            for name, timings in sets.items()
+        ],
     )
     singles = {
         name: time_single(own, enlarged(theirs, large), timer)
@@ -133,7 +162,9 @@ def main() -> None:
         for name, (timings, extra) in singles.items()
     }
     save_results(
-        "retrieval_time", {"data": str(data), "batch": batches, "single": single_records}, options
+        "retrieval_time",
+        {"data": str(data), "batch": batches, "set_queries": sets, "single": single_records},
+        options,
     )
 
 

@@ -1,6 +1,7 @@
 """Measure the speed and memory of `log_score` beside the eager and the compiled reference."""
 
 import argparse
+import itertools
 import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -10,10 +11,11 @@ from baselines import COMPILED, EAGER, KERNELS, check_agreement
 from options import common_parser
 from peak_memory import extra_bytes
 from reporting import format_seconds, print_table, save_results
-from score_cases import CPU_SUITE, CUDA_SUITE, QUICK_SUITE, Case, Suite, prepare
+from score_cases import COLD, CPU_SUITE, CUDA_SUITE, QUICK_SUITE, Case, Suite, prepare
 from timing import Timer, Timing, Work
 from tqdm import tqdm
 
+LARGE = 200_000
 ALONE = "boxkernels, u alone"
 # The reference keeps many tensors of pairs × D, which at full size take 2.6 GB each.
 BASELINE_MEMORY_QUERIES = 16
@@ -32,11 +34,22 @@ class Benchmark:
 
     def training(self) -> Records:
         results = {case: self._compare(case) for case in progress(self.suite.training)}
+        groups = {
+            "all shapes": list(results),
+            f"mild, from {LARGE:,} dimensions of pairs": [
+                case
+                for case in results
+                if case.regime != COLD and case.scores.numel() * case.dim >= LARGE
+            ],
+            "cold": [case for case in results if case.regime == COLD],
+        }
         summary = []
-        for baseline in self.baselines:
-            speed_ups = [relative(timings, baseline) for timings in results.values()]
+        for baseline, (group, cases) in itertools.product(self.baselines, groups.items()):
+            if not (speed_ups := [relative(results[case], baseline) for case in cases]):
+                continue
             summary.append(
-                f"Over the {baseline}: geometric mean {statistics.geometric_mean(speed_ups):.2f}×, "
+                f"Over the {baseline}, {group}: "
+                f"geometric mean {statistics.geometric_mean(speed_ups):.2f}×, "
                 f"minimum {min(speed_ups):.2f}×."
             )
         rows = [self._row(case, timings) for case, timings in results.items()]

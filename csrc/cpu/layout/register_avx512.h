@@ -25,7 +25,7 @@ struct Register {
   static constexpr int kWidth = 64 / sizeof(T);
   static constexpr int kInterleave = sizeof(T) == 4 ? 4 : 2;
   static constexpr int kTileInterleave = sizeof(T) == 4 ? 6 : 2;
-  static constexpr int kGridInterleave = 6;
+  static constexpr int kGridInterleave = 8;
   static constexpr bool kHasTranscendentals = false;
   static constexpr bool kMixesPairs = true;
   static constexpr Mask kEvery = static_cast<Mask>(~0u);
