@@ -20,10 +20,8 @@ def print_frame(frame: pd.DataFrame, form: str | None) -> None:
 
 
 def describe(model: Any) -> str:
-    sizes = f"{len(model.users):,} users", f"{len(model.items):,} items"
-    if hasattr(model, "attributes"):
-        return f"{', '.join(sizes)} and {len(model.attributes):,} attributes"
-    return " and ".join(sizes)
+    users, items, attributes = map(len, (model.users, model.items, model.attributes))
+    return f"{users:,} users, {items:,} items and {attributes:,} attributes"
 
 
 def _print_table(frame: pd.DataFrame) -> None:

@@ -1,34 +1,28 @@
 """The recommender that users see."""
 
 import dataclasses
-from typing import Any
 
-import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 from typing_extensions import Self
 
 from boxkernels._ops.options import check_count, usable_device
-from boxkernels.recommender.answers import Query, answer
-from boxkernels.recommender.base.columns import IdColumn
-from boxkernels.recommender.base.exclusions import Exclusions
 from boxkernels.recommender.base.files import FilePath
-from boxkernels.recommender.base.ids import Ids, OneOrMany
-from boxkernels.recommender.base.item_sets import ItemSets
-from boxkernels.recommender.base.model import Fitted, Model
-from boxkernels.recommender.base.ranking import Ranking
-from boxkernels.recommender.base.relation import Relation
+from boxkernels.recommender.base.frames import Table
+from boxkernels.recommender.base.serving import ServingModel
 from boxkernels.recommender.base.storage import Contents
-from boxkernels.recommender.base.tables import read_relations
+from boxkernels.recommender.base.tables import Layout, Tables
+from boxkernels.recommender.base.tag_lists import Split
 from boxkernels.recommender.boxes.base import Boxes, Temperatures
 from boxkernels.recommender.learned import Learned
 from boxkernels.recommender.settings import Method, Settings
 from boxkernels.recommender.training.epochs import Epoch
+from boxkernels.recommender.training.fit import fit_boxes
 from boxkernels.recommender.training.validation import Validation
 
 
-class Recommender(Model[Learned]):
+class Recommender(ServingModel[Learned]):
     """Recommends items to users under constraints such as `comedy and not romance`.
 
     Users, attributes and items become boxes in one space.
@@ -74,25 +68,34 @@ class Recommender(Model[Learned]):
 
     def fit(
         self,
-        interactions: pd.DataFrame,
-        attributes: pd.DataFrame | None = None,
+        interactions: Table,
+        attributes: Table | None = None,
         *,
-        validation: pd.DataFrame | None = None,
+        validation: Table | None = None,
         patience: int = 3,
         user_column: str = "user",
         item_column: str = "item",
         attribute_column: str = "attribute",
+        weight_column: str | None = None,
+        split: Split = None,
         progress: bool = True,
         checkpoint: FilePath | None = None,
         distributed: bool = False,
     ) -> Self:
-        """Train from scratch. Ids are strings or integers, and repeated rows count once.
+        """Train from scratch. Ids are strings, integers or UUIDs, and repeated rows count once.
+
+        A table is a DataFrame of pandas or polars, or an Arrow table. It may also be a sparse
+        matrix, of users × items with the weights as its values, or of items × attributes.
 
         Args:
             interactions: A row for each user and item that they liked. Other columns are ignored.
             attributes: A row for each attribute and item known to have it. It may be incomplete.
             validation: Held-out interactions. Training keeps the epoch that ranks them best, and
                 ends each of its phases after `patience` epochs without a gain.
+            weight_column: Ratings or counts that say how strong each like is. A negative one is a
+                dislike, and a repeated pair gets its mean.
+            split: What separates several attributes in one cell, such as "|". Without it, names
+                that look like lists are refused; False says that they are meant.
             progress: Show a progress bar on standard error.
             checkpoint: A file to save to after an epoch, at most twice a minute. If it exists,
                 the fit resumes from it and ends as an unbroken one would. It is left in place.
@@ -100,21 +103,14 @@ class Recommender(Model[Learned]):
                 which must make the same call.
         """
         patience = check_count("patience", patience, 1)
-        items, users, tags = read_relations(
-            interactions, attributes, user_column, item_column, attribute_column
-        )
+        layout = Layout(user_column, item_column, attribute_column, weight_column, split)
+        tables = Tables.read(interactions, attributes, layout)
         held_out = None
         if validation is not None:
-            held_out = Validation.from_columns(
-                IdColumn.read(validation, "validation", user_column, "user"),
-                IdColumn.read(validation, "validation", item_column, "item"),
-                users,
-                items,
-                patience,
-            )
-        learned = Learned.fit(
-            users.sets,
-            tags,
+            held_out = Validation.read(validation, layout, tables, patience)
+        boxes, history = fit_boxes(
+            tables.users.strengths,
+            tables.attributes.sets,
             self.settings,
             self.device,
             validation=held_out,
@@ -122,101 +118,8 @@ class Recommender(Model[Learned]):
             distributed=distributed,
             progress=progress,
         )
-        self._fit = Fitted(items, users, learned)
+        self._fit = Learned(tables, self.settings, boxes, history).prepared()
         return self
-
-    def recommend(
-        self,
-        users: OneOrMany | None,
-        where: str | None = None,
-        *,
-        k: int = 10,
-        candidates: OneOrMany | None = None,
-        exclude: OneOrMany | None = None,
-        exclude_seen: bool = True,
-        tag_coverage: float | None = None,
-        min_probability: float | None = None,
-        strict: bool = False,
-        explain: bool = False,
-    ) -> pd.DataFrame:
-        """Up to `k` items for each user, best first, as columns user, rank, item and score.
-
-        With `where`, a column `probability` says how likely the item is to satisfy it, and the
-        score is the user's liking times that.
-
-        Args:
-            users: One user, several, or None to take popularity for the liking.
-            where: Attributes joined by `and`, `or`, `not` and parentheses, with quotes around
-                names that have spaces. An item that its known tags rule out is never returned.
-            candidates: Choose only among these items.
-            exclude: Never return these items.
-            exclude_seen: Leave out the items that the user had in `fit`.
-            tag_coverage: The share of the true tags that the attribute table holds. The lower it
-                is, the more are inferred. The default, 0.99, suits a complete table.
-            min_probability: Leave out the items that are less likely than this to satisfy `where`,
-                even if the list is then short. The default is 0.5, and falls to 0.25 as
-                `tag_coverage` goes from 0.8 to 0.4.
-            strict: Take the tags as complete: an item lacks every attribute it is not tagged with.
-            explain: For each attribute `a` in `where`, add the columns `source(a)`, "known" or
-                "inferred", and `P(a)`, the probability that the item has it.
-        """
-        query = Query.of(
-            self.settings.method, where, tag_coverage, min_probability, strict, explain
-        )
-        request, boxes = self._request(users, k, candidates, exclude, exclude_seen), self._boxes
-        audience = None
-        if request.users is not None:
-            audience = boxes.users[boxes.tensor(request.users)], boxes.likes.take(request.users)
-        ranking, columns = answer(self._fitted, audience, query, request.k, request.exclusions)
-        return ranking.frame("user", request.user_ids, self._fitted.items, columns)
-
-    def recommend_for_new_user(
-        self,
-        liked: OneOrMany,
-        where: str | None = None,
-        *,
-        k: int = 10,
-        candidates: OneOrMany | None = None,
-        exclude: OneOrMany | None = None,
-        exclude_seen: bool = True,
-        tag_coverage: float | None = None,
-        min_probability: float | None = None,
-        strict: bool = False,
-        explain: bool = False,
-    ) -> pd.DataFrame:
-        """`recommend` for someone known only by the items they liked. The model does not change."""
-        query = Query.of(
-            self.settings.method, where, tag_coverage, min_probability, strict, explain
-        )
-        seen, exclusions = self._new_user(liked, candidates, exclude, exclude_seen)
-        audience = self._boxes.new_user(seen), seen
-        ranking, columns = answer(self._fitted, audience, query, self._list_length(k), exclusions)
-        return ranking.frame("user", None, self._fitted.items, columns)
-
-    def similar_items(
-        self,
-        items: OneOrMany,
-        *,
-        k: int = 10,
-        candidates: OneOrMany | None = None,
-        exclude: OneOrMany | None = None,
-    ) -> pd.DataFrame:
-        """The items whose boxes are most like each one's: similar_to, rank, item, score."""
-        ids = self._fitted.items
-        positions = ids.positions(items)
-        themselves = ItemSets(np.arange(len(positions) + 1), positions, len(ids))
-        ranking = Ranking.from_scores(
-            map(self._boxes.similarities, positions.tolist()),
-            len(positions),
-            self._list_length(k),
-            Exclusions.of(ids, candidates, exclude, themselves),
-        )
-        return ranking.frame("similar_to", ids.index.take(positions), ids)
-
-    @property
-    def attributes(self) -> "pd.Index[Any]":
-        """The names of the attributes, in the model's order."""
-        return self._fitted.learned.attributes.ids.index
 
     @property
     def user_boxes(self) -> Tensor:
@@ -241,7 +144,7 @@ class Recommender(Model[Learned]):
     @property
     def history(self) -> pd.DataFrame:
         """A row for each epoch of the fit: objective, loss, validation_ndcg. It is not saved."""
-        return pd.DataFrame(self._fitted.learned.history, columns=list(Epoch._fields))
+        return pd.DataFrame(self._fitted.history, columns=list(Epoch._fields))
 
     @classmethod
     def load(
@@ -257,20 +160,20 @@ class Recommender(Model[Learned]):
             raise ValueError(f'{path} was fitted by least squares; fit with method="geometric"')
         if method is not None:
             model.settings = dataclasses.replace(model.settings, method=method)
-        model._fitted.learned.boxes = model._boxes.to(model.device)
+            model._fitted.settings = model.settings
+        model._fitted.boxes = model._boxes.to(model.device)
         return model
 
     @property
     def _boxes(self) -> Boxes:
-        return self._fitted.learned.boxes
+        return self._fitted.boxes
 
-    def _store(self, contents: Contents) -> None:
-        contents.settings["training"] = dataclasses.asdict(self.settings)
-        self._fitted.learned.store(contents)
+    def _arguments(self) -> str:
+        given = {n: value for n, value in vars(self.settings).items() if value is not None}
+        return ", ".join(f"{n}={v!r}" for n, v in (given | {"device": str(self.device)}).items())
 
     @classmethod
-    def _restore(cls, contents: Contents, items: Ids, users: Relation) -> Self:
+    def _restore(cls, contents: Contents, tables: Tables) -> Self:
         model = cls(**dataclasses.asdict(Settings(**contents.settings["training"])))
-        learned = Learned.restore(contents, items, users.sets, model.settings)
-        model._fit = Fitted(items, users, learned)
+        model._fit = Learned.restore(contents, tables, model.settings)
         return model

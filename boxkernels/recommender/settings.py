@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 Method = Literal["calibrated", "geometric"]
+OnUnknown = Literal["error", "popular", "skip"]
 Similarity = Literal["walk", "cosine", "pearson"]
 
 SIMILARITY: Similarity = "walk"

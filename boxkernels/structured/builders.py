@@ -25,8 +25,8 @@ from boxkernels.structured.layers import Layer
 class Knowledge:
     """What profiles are built from, beside the user's own ratings."""
 
-    ratings: csr_array  # Everyone's.
-    neighbours: csr_array  # As `nearest_neighbours` returns them.
+    sizes: Positions  # How many ratings each user has.
+    neighbours: csr_array  # As in `Neighbours`.
     similarity: Similarity
     clusters: Positions  # Of each item.
 
@@ -110,7 +110,7 @@ class Expansion(Builder):
         inner = ItemSets(np.concatenate([np.arange(items + 1), items + ends]), members, items)
 
         average = np.mean if self.only_below == "mean" else np.median
-        limit = average(np.diff(known.ratings.indptr)) if self.only_below else math.inf
+        limit = average(known.sizes) if self.only_below else math.inf
         counts = np.diff(ratings.indptr)
         expanded = np.repeat(counts < limit, counts)
         outer = ItemSets(ratings.indptr, ratings.indices + items * expanded, 2 * items)

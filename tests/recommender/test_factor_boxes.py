@@ -73,7 +73,7 @@ def test_neighbours_are_kept_where_they_help(device, tmp_path, monkeypatch):
     assert found["score"].between(0, 1, inclusive="neither").all()
 
     model.save(tmp_path / "model")
-    assert "neighbour_weights" in storage.read(tmp_path / "model").arrays
+    assert "similarities" in storage.read(tmp_path / "model").arrays
     monkeypatch.setattr(factored, "_BATCH_CELLS", 7_000)
     loaded = Recommender.load(tmp_path / "model", device=device)
     pd.testing.assert_frame_equal(loaded.recommend(model.users, k=3), found, rtol=1e-2, atol=0)

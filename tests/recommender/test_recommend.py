@@ -90,7 +90,7 @@ def test_a_new_user_gets_their_taste_and_changes_nothing(either, tagged):
         ({"users": ["user1", "zz", "yy"]}, UnknownIdError, "unknown user 'zz', 'yy'"),
         ({"where": "Comdy"}, UnknownIdError, "attribute 'Comdy'; did you mean 'comedy'"),
         ({"where": "noir"}, UnknownIdError, "did you mean 'film noir'"),
-        ({"exclude": ["zz"]}, UnknownIdError, "unknown item 'zz'"),
+        ({"candidates": ["zz"]}, UnknownIdError, "unknown item 'zz'"),
         ({"users": True}, TypeError, "strings or integers"),
         ({"where": 5}, TypeError, "where must be text"),
         ({"tag_coverage": 0}, ValueError, "tag_coverage"),

@@ -25,7 +25,7 @@ def boxes(ratings):
         {"users": "usr1"},
         {"users": 1.5},
         {"users": "user1", "k": -1},
-        {"users": None, "exclude": ["?"]},
+        {"users": None, "candidates": ["?"]},
         {"users": pd.DataFrame()},
     ],
 )

@@ -37,7 +37,7 @@ def scores(result):
 
 
 def similarities(model):
-    return pd.DataFrame(model._fitted.learned.similarities.toarray(), model.items, model.items)
+    return pd.DataFrame(model._fitted._known.similarities.toarray(), model.items, model.items)
 
 
 @pytest.mark.parametrize("neighbours", [4, 10**6])

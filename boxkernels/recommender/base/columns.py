@@ -9,26 +9,27 @@ import pandas as pd
 from boxkernels.recommender.base.ids import Id, Ids, Positions, abridge, as_id
 
 
+def select(table: pd.DataFrame, table_name: str, name: str, kind: str | None) -> "pd.Series[Any]":
+    """`kind` is given if the caller has an argument that renames the column."""
+    columns = table.columns.tolist()
+    if columns.count(name) != 1:
+        advice = f"; pass {kind}_column= to use another name" if kind else ""
+        raise ValueError(
+            f"{table_name} needs exactly one column {name!r}, and has {abridge(columns)}{advice}"
+        )
+    return table[name]
+
+
 @dataclass(frozen=True)
 class IdColumn:
     distinct: list[Id]
     codes: Positions  # [rows], into `distinct`
 
-    @staticmethod
-    def select(table: pd.DataFrame, table_name: str, name: str, kind: str) -> "pd.Series[Any]":
-        if not isinstance(table, pd.DataFrame):
-            raise TypeError(f"{table_name} must be a DataFrame, got {type(table).__name__}")
-        columns = table.columns.tolist()
-        if columns.count(name) != 1:
-            raise ValueError(
-                f"{table_name} needs exactly one column {name!r}, and has {abridge(columns)}; "
-                f"pass {kind}_column= to use another name"
-            )
-        return table[name]
-
     @classmethod
-    def read(cls, table: pd.DataFrame, table_name: str, name: str, kind: str) -> "IdColumn":
-        codes, uniques = pd.factorize(cls.select(table, table_name, name, kind))
+    def read(
+        cls, table: pd.DataFrame, table_name: str, name: str, kind: str | None = None
+    ) -> "IdColumn":
+        codes, uniques = pd.factorize(select(table, table_name, name, kind))
         values = uniques.tolist()
         blank = [isinstance(value, str) and not value.strip() for value in values]
         missing = np.array([*blank, True])[codes]  # A null has the code -1.
@@ -40,7 +41,9 @@ class IdColumn:
         dtype = np.asarray(uniques[:1]).dtype  # Sees through nullable, Arrow and categorical types.
         if dtype in (np.float16, np.float32):
             raise TypeError(f"{table_name}[{name!r}] is {dtype}, which rounds large ids")
-        return cls([as_id(value, kind) for value in values], codes.astype(np.int64, copy=False))
+        return cls(
+            [as_id(value, kind or name) for value in values], codes.astype(np.int64, copy=False)
+        )
 
     def positions(self, ids: Ids) -> Positions:
         """Each row's position among `ids`, or -1."""

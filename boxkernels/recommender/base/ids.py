@@ -2,14 +2,18 @@
 
 import difflib
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-Id = str | int
+from boxkernels.recommender.base.frames import is_table
+
+Id = str | int | UUID
 OneOrMany = Id | Iterable[Id]
 Positions = NDArray[np.int64]
 
@@ -27,8 +31,8 @@ class Ids:
     def __init__(self, kind: str, ids: Sequence[Id]) -> None:
         self.kind = kind
         self._positions = {id_: position for position, id_ in enumerate(ids)}
-        if len(self._positions) != len(ids) or not set(map(type, ids)) <= {str, int}:
-            raise ValueError(f"{kind} ids must be distinct strings or integers")
+        if len(self._positions) != len(ids) or not set(map(type, ids)) <= {str, int, UUID}:
+            raise ValueError(f"{kind} ids must be distinct strings, integers or UUIDs")
         self.index: pd.Index[Any] = pd.Index(ids, name=kind)
 
     @classmethod
@@ -46,16 +50,31 @@ class Ids:
         """Positions, with -1 for an unknown id."""
         return np.array([self._positions.get(id_, -1) for id_ in ids], dtype=np.int64)
 
+    def find_strictly(self, ids: Sequence[Id]) -> Positions:
+        """The same, except that "7" for 7 is an error, since passing over it would hide a slip."""
+        found = self.find(ids)
+        if mistyped := [ids[at] for at in np.flatnonzero(found < 0) if str(ids[at]) in self._typed]:
+            raise self._unknown(mistyped)
+        return found
+
+    def find_some(self, ids: Sequence[Id]) -> Positions:
+        """`find_strictly`, where ids that are all unknown are an error too."""
+        found = self.find_strictly(ids)
+        if len(found) and found.max() < 0:
+            raise self._unknown(ids)
+        return found
+
     def positions(self, ids: OneOrMany) -> Positions:
         """Positions of ids that must all be known."""
-        checked = _listed(ids, self.kind)
+        checked = listed(ids, self.kind)
         found = self.find(checked)
         if (found < 0).any():
-            unknown = list(dict.fromkeys(checked[at] for at in np.flatnonzero(found < 0)))
-            raise UnknownIdError(
-                f"unknown {self.kind} {abridge(unknown)}{self._suggestion(unknown[0])}"
-            )
+            raise self._unknown([checked[at] for at in np.flatnonzero(found < 0)])
         return found
+
+    def take(self, positions: Positions) -> "Ids":
+        ids = self.tolist()
+        return Ids(self.kind, [ids[at] for at in positions.tolist()])
 
     def from_text(self, texts: Iterable[str]) -> list[Id]:
         """The ids that are typed this way, for places where everything is text."""
@@ -65,11 +84,15 @@ class Ids:
     def _typed(self) -> dict[str, Id]:
         return {str(id_): id_ for id_ in self._positions}
 
+    def _unknown(self, ids: Sequence[Id]) -> UnknownIdError:
+        names = abridge(list(dict.fromkeys(ids)))
+        return UnknownIdError(f"unknown {self.kind} {names}{self._suggestion(ids[0])}")
+
     def _suggestion(self, unknown: Id) -> str:
         if not self._positions:
             return f"; the model was fitted without {self.kind}s"
         if str(unknown) in self._typed:
-            return f"; did you mean {self._typed[str(unknown)]!r}? A number and a string differ"
+            return f"; did you mean {self._typed[str(unknown)]!r}? Their types differ"
         if not isinstance(unknown, str) or len(self) > _MOST_TO_SEARCH:
             return ""
         folded = {text.casefold(): id_ for text, id_ in self._typed.items()}
@@ -81,9 +104,12 @@ class Ids:
         return f"; did you mean {names}?" if names else ""
 
 
-def _listed(ids: object, kind: str) -> list[Id]:
-    if isinstance(ids, pd.DataFrame):  # Iterating would take its column labels for ids.
-        raise TypeError(f"{kind} ids must be one column, not a whole DataFrame")
+def listed(ids: object, kind: str) -> list[Id]:
+    # Iterating over either of these would take its labels for ids, and drop the rest.
+    if is_table(ids):
+        raise TypeError(f"{kind} ids must be one column, not a whole table")
+    if isinstance(ids, Mapping):
+        raise TypeError(f"{kind} ids must be a list here, not a dict")
     if hasattr(ids, "__array__"):  # Also a tensor, or an array of no dimensions.
         ids = np.atleast_1d(ids)
     if isinstance(ids, Iterable) and not isinstance(ids, (str, bytes)):
@@ -96,11 +122,15 @@ def as_id(value: object, kind: str) -> Id:
         return str(value)
     if isinstance(value, (int, np.integer)) and not isinstance(value, bool):
         return int(value)
+    if isinstance(value, UUID):
+        return UUID(int=value.int)  # Database drivers have subclasses of their own.
+    if isinstance(value, Decimal) and value.is_finite() and value == value.to_integral_value():
+        return int(value)
     # pandas turns integers into floats beside a gap, and leaves them so when the gap is dropped.
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
         return int(value)
     raise TypeError(
-        f"{kind} ids must be strings or integers, got {value!r} ({type(value).__name__})"
+        f"{kind} ids must be UUIDs, strings or integers, got {value!r} ({type(value).__name__})"
     )
 
 

@@ -1,15 +1,22 @@
 """Each item's nearest neighbours, from the ratings."""
 
+import functools
 import itertools
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, vstack
+from tqdm.auto import tqdm
 
-from boxkernels.recommender.base.item_sets import split_rows
+from boxkernels._ops.options import check_amount
+from boxkernels.recommender.base.changes import Change
+from boxkernels.recommender.base.ids import Positions
+from boxkernels.recommender.base.item_sets import ItemSets, split_rows
+from boxkernels.recommender.base.storage import Contents
 from boxkernels.recommender.settings import Similarity
 
 _BLOCK_CELLS = 2**21
@@ -20,52 +27,146 @@ _START_POWER, _END_POWER = 0.8, 0.1
 _CHANCE_SHARE = 0.9
 # A walk goes on to about this many of a user's items, since their number costs its square.
 _MOST_STEPS = 500
+# The symmetric measures are exact unless a user has more items than this.
+_MOST_COMPARED = 2_500
+# An update finds the neighbours of this many of a new item's own again, so that it can join them.
+_INTRODUCTIONS = 10
 
-# For a block of items: a matrix with an entry for each item that shares a user with them, and what
-# breaks ties between those entries.
-_Measure = Callable[[slice], tuple[csr_array, NDArray[np.int64] | int]]
+# For some items: a matrix with an entry for each item that shares a user with them, and what breaks
+# ties between those entries.
+_Measure = Callable[[Positions], tuple[csr_array, NDArray[np.int64] | int]]
 
 
-def nearest_neighbours(ratings: csr_array, similarity: Similarity, count: int) -> csr_array:
-    """`[items, items]`. A row holds the item itself at 1, then up to `count` others above 0, the
-    most similar first. Its columns are therefore not sorted, and must stay so."""
-    items = ratings.shape[1]
-    measure = {"walk": _walk, "cosine": _cosine, "pearson": _pearson}[similarity](ratings)
+class Search(NamedTuple):
+    similarity: Similarity
+    most: int  # Neighbours for each item.
 
-    def nearest(rows: slice) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.float32]]:
-        block, support = measure(rows)
-        own = np.arange(rows.start, rows.stop)
-        values = block.data.clip(0, 1).astype(np.float32)
-        values[block.indices == np.repeat(own, np.diff(block.indptr))] = 0
-        # Positive floats order as their bits do.
-        keys = -(values.view(np.int32).astype(np.int64) << 32 | support)
-        chosen = []
-        for start, end in itertools.pairwise(block.indptr.tolist()):
-            row, limit = keys[start:end], -(1 << 32)
-            if end - start > count:
-                limit = min(limit, np.partition(row, count)[count])
-            entries = start + np.flatnonzero(row <= limit)
-            chosen.append(entries[np.lexsort((block.indices[entries], keys[entries]))[:count]])
-        sizes, entries = np.array([len(entries) for entries in chosen]), np.concatenate(chosen)
-        firsts = sizes.cumsum() - sizes
-        return (
-            sizes + 1,
-            np.insert(block.indices[entries].astype(np.int64), firsts, own),
-            np.insert(values[entries], firsts, 1),
-        )
 
-    sizes = np.diff(ratings.indptr)
-    reach = (with_values(ratings, np.ones(ratings.nnz, np.float32)).T @ sizes).clip(max=items)
-    # scipy's products release the GIL.
-    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        blocks = list(pool.map(nearest, split_rows(reach + 16, _BLOCK_CELLS)))
-    sizes, neighbours, values = map(np.concatenate, zip(*blocks, strict=True))
-    starts = np.append(0, sizes.cumsum())
-    if similarity == "walk" and len(values) > items:
+class Neighbours(NamedTuple):
+    # [items, items]. A row holds the item itself at 1, then others above 0, the most similar first.
+    # Its columns are therefore not sorted, and must stay so.
+    matrix: csr_array
+    half: float  # The walk that counts as a similarity of 1/2; 0 for the other measures.
+
+    @classmethod
+    def find(cls, ratings: csr_array, search: Search, *, progress: bool = False) -> "Neighbours":
+        matrix = _Finder(ratings, search).rows(np.arange(ratings.shape[1]), progress)
+        nearest = matrix.data[matrix.indptr[:-1][np.diff(matrix.indptr) > 1] + 1]
         # Any one walk is unlikely. On this scale, a typical item's nearest neighbour is at 1/2.
-        values /= values + values[starts[:-1][sizes > 1] + 1].mean()
-        values[starts[:-1]] = 1
-    return csr_array((values, neighbours, starts), (items, items))
+        half = float(nearest.mean()) if search.similarity == "walk" and len(nearest) else 0.0
+        return cls(_scaled(matrix, half), half)
+
+    def updated(self, ratings: csr_array, search: Search, change: Change) -> "Neighbours":
+        """Only the stale items' are found again, unless finding all of them takes no time."""
+        finder, (origins, stale) = _Finder(ratings, search), change.items
+        if finder.costs.sum() < _BLOCK_CELLS / 8 or (search.similarity == "walk" and not self.half):
+            return Neighbours.find(ratings, search)
+        found = finder.rows(np.flatnonzero(stale))
+        newcomers = ItemSets.of_matrix(found).take(np.flatnonzero(change.first_liked[stale]))
+        places = np.arange(len(newcomers.items)) - newcomers.starts[newcomers.rows()]
+        hosts = np.setdiff1d(newcomers.items[places <= _INTRODUCTIONS], np.flatnonzero(stale))
+        fresh = _scaled(vstack([found, finder.rows(hosts)], "csr"), self.half)
+
+        moves = np.full(self.matrix.shape[0], -1)
+        moves[origins[origins >= 0]] = np.flatnonzero(origins >= 0)
+        old = ItemSets(self.matrix.indptr, moves[self.matrix.indices], len(stale), self.matrix.data)
+        old = old.only(old.items >= 0)
+        sources = origins.copy()
+        sources[np.append(np.flatnonzero(stale), hosts)] = len(old) + np.arange(fresh.shape[0])
+        return Neighbours(vstack([old.matrix(old.values), fresh], "csr")[sources], self.half)
+
+    def store(self, contents: Contents) -> None:
+        contents.put_sets("neighbour", ItemSets.of_matrix(self.matrix))
+        contents.arrays["similarities"] = self.matrix.data
+        contents.settings["half_similarity"] = self.half
+
+    @classmethod
+    def restore(cls, contents: Contents, items: int) -> "Neighbours":
+        sets = contents.sets("neighbour", items, items)
+        if not sets.sizes().all():
+            raise ValueError("an item has an empty row")
+        if len(sets.transposed().items) < len(sets.items):
+            raise ValueError("an item has the same neighbour twice")
+        values = contents.array("similarities", np.float32, sets.items.shape, (0, 1))
+        half = check_amount("half_similarity", contents.settings.get("half_similarity", 0))
+        return cls(sets.matrix(values), half)
+
+
+def _scaled(rows: csr_array, half: float) -> csr_array:
+    if half:
+        rows.data /= rows.data + half
+        rows.data[rows.indptr[:-1]] = 1
+    return rows
+
+
+class _Finder:
+    def __init__(self, ratings: csr_array, search: Search) -> None:
+        self._ratings, self._search = ratings, search
+        most = _MOST_STEPS if search.similarity == "walk" else _MOST_COMPARED
+        steps = np.diff(ratings.indptr).clip(max=most)
+        reach = with_values(ratings, np.ones(ratings.nnz, np.float32)).T @ steps
+        self.costs = reach.clip(max=ratings.shape[1]) + 16
+
+    @functools.cached_property
+    def _measure(self) -> _Measure:
+        measures = {"walk": _walk, "cosine": _cosine, "pearson": _pearson}
+        return measures[self._search.similarity](self._ratings)
+
+    def rows(self, items: Positions, progress: bool = False) -> csr_array:
+        shape = len(items), self._ratings.shape[1]
+        if not len(items):
+            return csr_array(shape, dtype=np.float32)
+        nearest = functools.partial(_nearest, self._measure, self._search.most)
+        # Each product clears a row as wide as the catalogue, which must not outweigh its work.
+        blocks = [items[r] for r in split_rows(self.costs[items], max(_BLOCK_CELLS, shape[1]))]
+        parts = []
+        bar = tqdm(desc="Fitting", total=len(items), unit=" items", delay=1, disable=not progress)
+        pool = ThreadPoolExecutor(torch.get_num_threads())  # scipy's products release the GIL.
+        try:
+            for part in pool.map(nearest, blocks):
+                parts.append(part)
+                bar.update(len(part[0]))
+        finally:
+            pool.shutdown(cancel_futures=True)
+            bar.close()
+        sizes, neighbours, values = map(np.concatenate, zip(*parts, strict=True))
+        return csr_array((values, neighbours, np.append(0, sizes.cumsum())), shape)
+
+
+def _nearest(
+    measure: _Measure, count: int, own: Positions
+) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.float32]]:
+    """The sizes, columns and values of these items' rows."""
+    block, support = measure(own)
+    values = block.data.clip(0, 1).astype(np.float32)
+    values[block.indices == np.repeat(own, np.diff(block.indptr))] = 0
+    # Positive floats order as their bits do.
+    keys = -(values.view(np.int32).astype(np.int64) << 32 | support)
+    chosen = []
+    for start, end in itertools.pairwise(block.indptr.tolist()):
+        row, limit = keys[start:end], -(1 << 32)
+        if end - start > count:
+            limit = min(limit, np.partition(row, count)[count])
+        entries = start + np.flatnonzero(row <= limit)
+        chosen.append(entries[np.lexsort((block.indices[entries], keys[entries]))[:count]])
+    sizes, entries = np.array([len(entries) for entries in chosen]), np.concatenate(chosen)
+    firsts = sizes.cumsum() - sizes
+    return (
+        sizes + 1,
+        np.insert(block.indices[entries].astype(np.int64), firsts, own),
+        np.insert(values[entries], firsts, 1),
+    )
+
+
+def _thinned(ratings: csr_array, most: int) -> csr_array:
+    """With about `most` of the items of a user who has more."""
+    sizes = np.diff(ratings.indptr)
+    if sizes.max() <= most:
+        return ratings
+    draws = np.random.default_rng(0).random(ratings.nnz, np.float32)
+    kept = np.flatnonzero(draws * np.repeat(sizes.astype(np.float32), sizes) <= most)
+    parts = ratings.data[kept], ratings.indices[kept], kept.searchsorted(ratings.indptr)
+    return csr_array(parts, ratings.shape)
 
 
 def _walk(ratings: csr_array) -> _Measure:
@@ -73,13 +174,9 @@ def _walk(ratings: csr_array) -> _Measure:
     their items, ends at the other. Cosine would put one user's rare items above all else."""
     ratings = with_values(ratings, ratings.data / max(ratings.data.max(), 1e-30))
     totals = np.bincount(ratings.indices, ratings.data, ratings.shape[1]).clip(min=1e-30)
-    sizes = np.diff(ratings.indptr)
-    onward = ratings.copy()
-    if sizes.max() > _MOST_STEPS:
-        draws = np.random.default_rng(0).random(ratings.nnz, np.float32)
-        onward.data[draws * np.repeat(sizes.astype(np.float32), sizes) > _MOST_STEPS] = 0
-        onward.eliminate_zeros()
-    onward.data /= np.repeat(onward.sum(axis=1).clip(min=1e-30), np.diff(onward.indptr))
+    onward = _thinned(ratings, _MOST_STEPS)
+    sums = np.repeat(onward.sum(axis=1).clip(min=1e-30), np.diff(onward.indptr))
+    onward = with_values(onward, onward.data / sums)
     by_item = ratings.T.tocsr()
     chance, ends = (
         (_CHANCE_SHARE * totals / totals.sum()).astype(np.float32),
@@ -87,7 +184,7 @@ def _walk(ratings: csr_array) -> _Measure:
     )
     totals = totals.astype(np.float32)
 
-    def measure(items: slice) -> tuple[csr_array, int]:
+    def measure(items: Positions) -> tuple[csr_array, int]:
         block = by_item[items] @ onward
         counts = np.diff(block.indptr)
         block.data -= np.repeat(totals[items], counts) * chance[block.indices]
@@ -100,11 +197,11 @@ def _walk(ratings: csr_array) -> _Measure:
 def _cosine(ratings: csr_array) -> _Measure:
     """Of the raw rating columns."""
     ratings = ratings.astype(np.float64)
-    norms = np.sqrt(np.bincount(ratings.indices, ratings.data**2))
+    norms = np.sqrt(np.bincount(ratings.indices, ratings.data**2, ratings.shape[1]))
     units = with_values(ratings, ratings.data / norms[ratings.indices].clip(min=1e-300))
-    by_item = units.T.tocsr()
+    by_item, onward = units.T.tocsr(), _thinned(units, _MOST_COMPARED)
 
-    return lambda items: (by_item[items] @ units, 0)
+    return lambda items: (by_item[items] @ onward, 0)
 
 
 def _pearson(ratings: csr_array) -> _Measure:
@@ -115,8 +212,9 @@ def _pearson(ratings: csr_array) -> _Measure:
     shifted = ratings.data + np.where(tops > 0, tops, 1)[ratings.indices]
     powers = [with_values(ratings, shifted**power) for power in range(3)]
     by_item = [matrix.T.tocsr() for matrix in powers]
+    powers = [_thinned(matrix, _MOST_COMPARED) for matrix in powers]
 
-    def measure(items: slice) -> tuple[csr_array, NDArray[np.int64]]:
+    def measure(items: Positions) -> tuple[csr_array, NDArray[np.int64]]:
         own = [matrix[items] for matrix in by_item]
         block = own[0] @ powers[0]
         users = block.data

@@ -10,23 +10,55 @@ from boxkernels.recommender.base.columns import IdColumn
 from boxkernels.recommender.base.ids import Ids
 from boxkernels.recommender.base.item_sets import ItemSets
 from boxkernels.recommender.base.storage import Contents
+from boxkernels.recommender.base.weights import strengths, typical_weight
 
 
 @dataclass(frozen=True, eq=False)
 class Relation:
     ids: Ids
-    sets: ItemSets
+    sets: ItemSets  # With the caller's own weights, if any.
 
     @classmethod
-    def from_columns(cls, kind: str, owners: IdColumn, owned: IdColumn, items: Ids) -> "Relation":
+    def from_columns(
+        cls,
+        kind: str,
+        owners: IdColumn,
+        owned: IdColumn,
+        items: Ids,
+        weights: NDArray[np.float64] | None = None,
+    ) -> "Relation":
         ids = Ids.collect(kind, owners.distinct)
-        shape = len(ids), len(items)
-        return cls(ids, ItemSets.from_pairs(owners.positions(ids), owned.positions(items), shape))
+        pairs = owners.positions(ids), owned.positions(items)
+        return cls(ids, ItemSets.from_pairs(*pairs, (len(ids), len(items)), weights))
+
+    @classmethod
+    def empty(cls, kind: str, items: Ids) -> "Relation":
+        return cls(
+            Ids(kind, []), ItemSets(np.zeros(1, np.int64), np.zeros(0, np.int64), len(items))
+        )
 
     @functools.cached_property
     def popularity(self) -> NDArray[np.float64]:
-        """The share of the sets that each item is in."""
-        return self.sets.counts() / len(self.sets)
+        """The share of the sets that each item is in, other than as a dislike."""
+        return self.sets.without_dislikes().counts() / len(self.sets)
+
+    def as_strengths(self, sets: ItemSets) -> ItemSets:
+        """Some of these sets, or a new user's, with weights on the scale that training uses."""
+        if sets.values is None:
+            return sets
+        typical = typical_weight(sets.values) if self.sets.values is None else self._typical_weight
+        return sets.with_values(strengths(sets.values, typical))
+
+    @functools.cached_property
+    def strengths(self) -> ItemSets:
+        if self.sets.values is not None and not (self.sets.values > 0).any():
+            raise ValueError("no weight is above 0, so nobody liked anything")
+        return self.as_strengths(self.sets)
+
+    @functools.cached_property
+    def _typical_weight(self) -> float:
+        assert self.sets.values is not None
+        return typical_weight(self.sets.values)
 
     def store(self, contents: Contents) -> None:
         contents.put_ids(self.ids)

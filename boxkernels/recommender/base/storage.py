@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 import safetensors.numpy
@@ -68,10 +69,12 @@ class Contents:
 
     def put_ids(self, ids: Ids) -> None:
         # JSON keeps "7" apart from 7. It goes in an array because the header's size is limited.
-        self.arrays[f"{ids.kind}_ids"] = np.frombuffer(json.dumps(ids.tolist()).encode(), np.uint8)
+        text = json.dumps(ids.tolist(), default=lambda id_: {"uuid": str(id_)})
+        self.arrays[f"{ids.kind}_ids"] = np.frombuffer(text.encode(), np.uint8)
 
     def ids(self, kind: str) -> Ids:
-        return Ids(kind, json.loads(self.arrays[f"{kind}_ids"].tobytes()))
+        text = self.arrays[f"{kind}_ids"].tobytes()
+        return Ids(kind, json.loads(text, object_hook=lambda id_: UUID(id_["uuid"])))
 
 
 def write(path: FilePath, contents: Contents) -> None:

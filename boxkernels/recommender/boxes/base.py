@@ -15,6 +15,7 @@ from typing_extensions import Self
 
 import boxkernels as bk
 from boxkernels._ops.options import check_amount
+from boxkernels.recommender.base.changes import Rows
 from boxkernels.recommender.base.exclusions import Exclusions
 from boxkernels.recommender.base.ids import Positions
 from boxkernels.recommender.base.item_sets import ItemSets, sparse_tensor
@@ -44,7 +45,7 @@ class Boxes(abc.ABC):
     attributes: Tensor
     items: Tensor
     temperatures: Temperatures
-    likes: ItemSets  # Each user's.
+    likes: ItemSets  # Each user's, with their strengths.
 
     @abc.abstractmethod
     def new_user(self, liked: ItemSets) -> Tensor:
@@ -105,6 +106,8 @@ class Boxes(abc.ABC):
     def excluded(self, exclusions: Exclusions, rows: slice = slice(None)) -> list[Tensor]:
         """As the search takes them."""
         masks = [self.tensor(exclusions.everywhere)]
+        if exclusions.candidates is not None:
+            masks.append(self.tensor(~exclusions.candidates.between(rows).dense()))
         if exclusions.per_list is None:
             return masks
         sets = exclusions.per_list.between(rows)
@@ -147,3 +150,11 @@ class Boxes(abc.ABC):
 def probability(log_scores: Tensor) -> NDArray[np.float64]:
     """In float64, where a small score does not round to 0."""
     return np.exp(log_scores.clamp(max=0).numpy(force=True).astype(np.float64))
+
+
+def carried(table: Tensor, rows: Rows) -> Tensor:
+    """A copy in the order after a change, with zeros for the new rows."""
+    origins = torch.as_tensor(rows.origins, device=table.device)
+    if not len(table):
+        return table.new_zeros(len(origins), *table.shape[1:])
+    return table[origins].masked_fill_((origins < 0)[:, None, None], 0)

@@ -35,6 +35,11 @@ def scale_for(vectors: Tensor, dim: int) -> float:
     return _REACH * math.sqrt(2 * dim) / max(longest, 1e-12)
 
 
+def within_reach(vectors: Tensor, dim: int) -> Tensor:
+    """Scaled vectors, cut to the length of the longest that `scale_for` allows."""
+    return vectors.renorm(2, 0, _REACH * math.sqrt(2 * dim))
+
+
 def sharpness(user_scale: float, item_scale: float) -> float:
     """The change in the vectors' dot product for each nat of their boxes' log score."""
     return 4 / (_RATE * user_scale * item_scale)

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,17 +11,20 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from boxkernels._ops.options import check_amount, check_count
+from boxkernels.recommender.base.changes import Change
 from boxkernels.recommender.base.item_sets import ItemSets
+from boxkernels.recommender.base.neighbours import Neighbours, Search
 from boxkernels.recommender.base.storage import Contents
 from boxkernels.recommender.boxes import embedding
 from boxkernels.recommender.boxes.base import Boxes, Liking
-from boxkernels.recommender.training.blend import neighbour_votes, tastes
-from boxkernels.recommender.training.least_squares import Objective, fold_in
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
+from boxkernels.recommender.settings import NEIGHBOURS
+from boxkernels.recommender.training.blend import log_likes, neighbour_votes, tastes
+from boxkernels.recommender.training.least_squares import Fixed, Objective, user_confidences
+from boxkernels.recommender.training.threads import one_thread_each
 
 _BATCH_CELLS = 2**22  # Users × items whose neighbours' votes are held at a time.
+_NUMBERS = "item_scale", "sharpness", "popularity", "floor", "votes"
+_NEW_USER_STEPS = 10
 _BENDING = 1.05  # The most by which boxes overstate a dot product.
 
 
@@ -31,16 +34,18 @@ class FactorBoxes(Boxes):
     shrinkage: Tensor  # [factors]: from a user's taste to the scaled vector of their box
     item_scale: float
     sharpness: float
-    prior: Tensor  # [items], in nats
-    neighbours: "csr_array | None"  # [liked item, candidate], in nats
+    popularity: float  # These three are as in `Blend`.
+    floor: float
+    votes: float
+    neighbours: Neighbours | None
 
     def likings(self, users: Tensor, likes: ItemSets) -> Iterator[Liking]:
         size = max(len(users) if self.neighbours is None else _BATCH_CELLS // len(self.items), 1)
         for first in range(0, len(users), size):
-            rows, evidence = slice(first, first + size), self.prior
+            rows, evidence = slice(first, first + size), self._prior
             if self.neighbours is not None:
-                evidence = self.tensor(neighbour_votes(likes.between(rows), self.neighbours))
-                evidence += self.prior
+                evidence = self.tensor(neighbour_votes(likes.between(rows), self.neighbours.matrix))
+                evidence.mul_(self.votes).add_(self._prior)
             lengths = embedding.vectors_of(users[rows], len(self.spectrum)).norm(dim=1)
             most = embedding.greatest_gain(lengths.double() * _BENDING, users.shape[-1])
             ceiling = embedding.baseline(users[rows]) + most + evidence.amax(-1) / self.sharpness
@@ -48,11 +53,19 @@ class FactorBoxes(Boxes):
 
     def new_user(self, liked: ItemSets) -> Tensor:
         """The box that the fit would have given them, had they not moved any item's."""
-        items = self.tensor(liked.items)
-        factors = embedding.vectors_of(self.items[items], len(self.spectrum)) / self.item_scale
-        user = fold_in(self._objective, items, factors, self.spectrum)
-        vector = tastes(user, self.spectrum) * self.shrinkage
-        return embedding.query_boxes(vector, self.items.shape[-1])
+        confidence = self.tensor(user_confidences(liked.sizes())).float()
+        factors = self._fixed_items.fold_in(
+            liked, confidence, lambda at: self.factors_of(self.items[at]), _NEW_USER_STEPS, map
+        )
+        return self.user_boxes(factors)
+
+    def user_boxes(self, factors: Tensor) -> Tensor:
+        vectors = tastes(factors, self.spectrum) * self.shrinkage
+        return embedding.query_boxes(vectors, self.items.shape[-1])
+
+    def factors_of(self, items: Tensor) -> Tensor:
+        """Those that some items' boxes were made from."""
+        return embedding.vectors_of(items, len(self.spectrum)).div_(self.item_scale)
 
     def similarities(self, item: int) -> NDArray[np.float64]:
         """(1 + the cosine of the boxes' vectors) / 2. Overlap would find all rare items alike."""
@@ -72,41 +85,49 @@ class FactorBoxes(Boxes):
         )
 
     @functools.cached_property
-    def _objective(self) -> Objective:
-        return Objective.of(self.likes, self.items.device)
+    def _prior(self) -> Tensor:
+        """`[items]`, in nats."""
+        return log_likes(self.likes, self.items.device).clamp(min=self.floor) * self.popularity
+
+    @functools.cached_property
+    def _fixed_items(self) -> Fixed:
+        _, items, ridge = Objective.of(self.likes, self.items.device)
+        with one_thread_each(self.items.device) as spread:
+            return Fixed.of(self.factors_of(self.items), items, ridge, spread)
 
     def store(self, contents: Contents) -> None:
         super().store(contents)
         contents.settings["factors"] = {
             "count": len(self.spectrum),
-            "item_scale": self.item_scale,
-            "sharpness": self.sharpness,
+            **{name: getattr(self, name) for name in _NUMBERS},
         }
-        contents.put_tensors(spectrum=self.spectrum, shrinkage=self.shrinkage, prior=self.prior)
+        contents.put_tensors(spectrum=self.spectrum, shrinkage=self.shrinkage)
         if self.neighbours is not None:
-            contents.put_sets("neighbour", ItemSets.of_matrix(self.neighbours))
-            contents.arrays["neighbour_weights"] = self.neighbours.data
+            self.neighbours.store(contents)
 
     @classmethod
     def restore(cls, contents: Contents, shared: dict[str, Any]) -> "FactorBoxes":
         """`shared` comes from `Boxes.stored_fields`."""
         stored, (items, _, dim) = contents.settings["factors"], shared["items"].shape
         factors = check_count("count", stored["count"], 1)
-        scale, sharpness = (check_amount(n, stored[n]) for n in ("item_scale", "sharpness"))
-        if not (scale and sharpness) or factors >= 2 * dim:
+        numbers = {name: float(stored[name]) for name in _NUMBERS}
+        for name, number in numbers.items():
+            check_amount(name, abs(number) if name == "popularity" else number)
+        if not (numbers["item_scale"] and numbers["sharpness"]) or factors >= 2 * dim:
             raise ValueError("the factors do not fit the boxes")
-        neighbours = None
-        if "neighbour_weights" in contents.arrays:
-            sets = contents.sets("neighbour", items, items)
-            neighbours = sets.matrix(
-                contents.array("neighbour_weights", np.float32, sets.items.shape)
-            )
+        has_neighbours = "similarities" in contents.arrays
         return cls(
             **shared,
+            **numbers,
             spectrum=contents.tensor("spectrum", (factors,), least=0),
             shrinkage=contents.tensor("shrinkage", (factors,), least=0),
-            item_scale=scale,
-            sharpness=sharpness,
-            prior=contents.tensor("prior", (items,)),
-            neighbours=neighbours,
+            neighbours=Neighbours.restore(contents, items) if has_neighbours else None,
         )
+
+
+def find_neighbours(likes: ItemSets, since: tuple[Neighbours, Change] | None = None) -> Neighbours:
+    """`since` gives earlier ones, with what has changed after them."""
+    ratings, search = likes.ratings(), Search("walk", NEIGHBOURS)
+    return (
+        since[0].updated(ratings, search, since[1]) if since else Neighbours.find(ratings, search)
+    )

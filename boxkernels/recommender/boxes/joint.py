@@ -30,6 +30,7 @@ class JointBoxes(Boxes):
 
     def new_user(self, liked: ItemSets) -> Tensor:
         """It starts as the average user's, and moves to take in the liked items."""
+        liked = liked.only_likes()
         user = self.users.mean(0, keepdim=True)
         trainer = bk.Trainer(
             user, self.items, seed=self.settings.seed, freeze_items=True, **self.temperatures
@@ -39,6 +40,7 @@ class JointBoxes(Boxes):
         trainer.epoch(
             torch.zeros_like(items),
             items,
+            weights=None if liked.values is None else self.tensor(liked.values).repeat(repeats),
             loss="softmax",
             negatives=self.settings.descent.negatives,
             batch_size=NEW_USER_BATCH,
@@ -57,7 +59,7 @@ class JointBoxes(Boxes):
     def best_inside(self, query: bk.Box, k: int, exclusions: Exclusions) -> Ranking:
         """By the share of each item's box that lies in the query."""
         log_scores, items = bk.topk(query, self.catalogue, k, exclude=self.excluded(exclusions))
-        return Ranking.from_padded(*np.atleast_2d(items.numpy(force=True), probability(log_scores)))
+        return Ranking.from_padded(items.numpy(force=True), probability(log_scores))
 
     def membership(self, attributes: Positions, items: Positions | slice) -> NDArray[np.float32]:
         """`[attributes, items]`: P(attribute | item)."""

@@ -37,8 +37,11 @@ class Blend(NamedTuple):
     floor: Tensor  # []: fewer log likes count as this many
     votes: Tensor  # []
 
-    def prior(self, likes: ItemSets) -> Tensor:
-        return _log_likes(likes, self.floor.device).clamp(min=self.floor) * self.popularity
+
+def log_likes(likes: ItemSets, device: torch.device) -> Tensor:
+    liked = likes.only_likes()
+    totals = np.bincount(liked.items, liked.values, liked.num_items)
+    return torch.tensor(np.log(totals.clip(min=1)), dtype=torch.float32, device=device)
 
 
 def tastes(users: Tensor, spectrum: Tensor) -> Tensor:
@@ -48,10 +51,14 @@ def tastes(users: Tensor, spectrum: Tensor) -> Tensor:
 
 
 def neighbour_votes(likes: ItemSets, neighbours: "csr_array") -> NDArray[np.float32]:
-    """`[users, items]`: how near each item is to each user's."""
+    """`[users, items]`: how near each item is to each user's others."""
     sizes = likes.sizes()
     shares = np.repeat(sizes.clip(min=1) ** -0.5, sizes).astype(np.float32)
-    return np.asarray((likes.matrix(shares) @ neighbours).toarray())
+    if likes.values is not None:
+        shares *= likes.values
+    votes: NDArray[np.float32] = (likes.matrix(shares) @ neighbours).toarray()
+    votes[likes.rows(), likes.items] -= shares  # Each item is its own neighbour.
+    return votes
 
 
 def tune(factors: Factors, holdout: Holdout, neighbours: "csr_array", spread: Map) -> Blend:
@@ -81,29 +88,25 @@ def tune(factors: Factors, holdout: Holdout, neighbours: "csr_array", spread: Ma
     return Blend(bands @ weights[:popularity], weights[popularity], floor, weights[votes])
 
 
-def _log_likes(likes: ItemSets, device: torch.device) -> Tensor:
-    return torch.tensor(np.log(likes.counts().clip(min=1)), dtype=torch.float32, device=device)
-
-
 def _candidates(
     factors: Factors, holdout: Holdout, neighbours: "csr_array", bands: Tensor, spread: Map
 ) -> list[Tensor]:
     """Each user's likeliest items: their features, which of them are unseen, and their shares of
     the user's held-out likes. Only the top of a list is shown, so the rest should not steer it."""
     items, device = factors.items, factors.items.device
-    log_likes = _log_likes(holdout.rest, device)
+    popularity = log_likes(holdout.rest, device)
     users = tastes(factors.users[torch.as_tensor(holdout.users, device=device)], factors.spectrum)
     seen = holdout.rest.take(holdout.users)
 
     def batch(rows: slice) -> tuple[Tensor, Tensor, Tensor]:
-        likes, held_out = seen.between(rows), holdout.held_out.between(rows)
+        likes, held_out = seen.between(rows), holdout.held_out.between(rows).only_likes()
         own = tuple(torch.as_tensor(a, device=device) for a in (likes.rows(), likes.items))
         votes = torch.as_tensor(neighbour_votes(likes, neighbours), device=device)
         rough = users[rows] @ items.T
         rough[own] = votes[own] = 0
         rough /= rough.amax(1, keepdim=True).clamp(min=1e-20)
         rough.addcdiv_(votes, votes.amax(1, keepdim=True).clamp(min=1e-20), value=0.5)
-        rough.add_(log_likes, alpha=0.02)
+        rough.add_(popularity, alpha=0.02)
         rough[own] = -torch.inf
         values, best = rough.topk(min(_CANDIDATES, len(items)))
         by_band = torch.cat(
@@ -112,9 +115,11 @@ def _candidates(
                 for user, chosen in zip(users[rows].split(8), best.split(8), strict=True)
             ]
         )
-        others = torch.stack([log_likes[best], votes.gather(1, best)], -1)
-        hits = held_out.contains(np.arange(len(best))[:, None], best.numpy(force=True))
-        shares = torch.tensor(hits / held_out.sizes().clip(min=1)[:, None]).to(others)
+        others = torch.stack([popularity[best], votes.gather(1, best)], -1)
+        gains = np.ones(len(held_out.items)) if held_out.values is None else held_out.values
+        gains = gains / np.bincount(held_out.rows(), gains)[held_out.rows()]
+        places = held_out.find(np.arange(len(best))[:, None], best.numpy(force=True))
+        shares = torch.from_numpy(np.append(gains, 0)[places]).to(others)
         return torch.cat([by_band, others], -1), values.isfinite(), shares
 
     batches = split_rows(np.full(len(users), len(items)), _BATCH_CELLS)

@@ -4,24 +4,23 @@ import functools
 from collections.abc import Callable
 
 import torch
-from scipy.sparse import csr_array
 from torch import Tensor
 
 from boxkernels.recommender.base.item_sets import ItemSets
-from boxkernels.recommender.base.neighbours import nearest_neighbours
+from boxkernels.recommender.base.neighbours import Neighbours
 from boxkernels.recommender.base.storage import Contents
 from boxkernels.recommender.boxes import embedding
-from boxkernels.recommender.boxes.factored import FactorBoxes
-from boxkernels.recommender.settings import NEIGHBOURS, Settings
+from boxkernels.recommender.boxes.factored import FactorBoxes, find_neighbours
+from boxkernels.recommender.settings import Settings
 from boxkernels.recommender.training import holdout
 from boxkernels.recommender.training.blend import Blend, tastes, tune
 from boxkernels.recommender.training.epochs import Training
 from boxkernels.recommender.training.least_squares import Factors, LeastSquares
 from boxkernels.recommender.training.ranks import Ranks
+from boxkernels.recommender.training.tag_placement import place_by_tags
 from boxkernels.recommender.training.threads import one_thread_each
 
 TUNING, FINISHING = "least squares, tuning", "least squares"
-_QUICK_EPOCHS = 4
 
 
 class Factoring(Training[FactorBoxes]):
@@ -58,16 +57,15 @@ class Factoring(Training[FactorBoxes]):
     def boxes(self, snapshot: list[Tensor]) -> FactorBoxes:
         users, items, spectrum = (tensor[..., :-1] for tensor in snapshot[:3])
         blend, dim = Blend(*snapshot[3:]), self._dim
-        neighbours = self._neighbours * float(blend.votes) if blend.votes > 0 else None
+        neighbours = self._neighbours if blend.votes > 0 else None
         with one_thread_each(self.device):
             users = tastes(users, spectrum).mul_(blend.shrinkage[:-1])
-            attributes, items = _place_by_tags(items, spectrum, self._likes, self._tags)
+            items = items.clone(memory_format=torch.contiguous_format)
+            attributes = place_by_tags(items, spectrum, self._likes, self._tags, dim)
             user_scale, item_scale = (embedding.scale_for(v, dim) for v in (users, items))
             return FactorBoxes(
                 users=embedding.query_boxes(users.mul_(user_scale), dim),
-                attributes=embedding.query_boxes(
-                    attributes.mul_(embedding.scale_for(attributes, dim)), dim
-                ),
+                attributes=attributes,
                 items=embedding.item_boxes(items.mul_(item_scale), dim),
                 temperatures=embedding.TEMPERATURES,
                 likes=self._likes,
@@ -75,23 +73,25 @@ class Factoring(Training[FactorBoxes]):
                 shrinkage=blend.shrinkage[:-1] * user_scale,
                 item_scale=item_scale,
                 sharpness=embedding.sharpness(user_scale, item_scale),
-                prior=blend.prior(self._likes),
+                popularity=float(blend.popularity),
+                floor=float(blend.floor),
+                votes=float(blend.votes),
                 neighbours=neighbours,
             )
 
     def _tune(self) -> Blend:
-        neighbours = self._neighbours_of_rest
+        neighbours = self._neighbours_of_rest.matrix
         with one_thread_each(self.device) as spread:
             return tune(self._factors, self._holdout, neighbours, spread)
 
     @functools.cached_property
-    def _neighbours_of_rest(self) -> csr_array:
-        return _other_neighbours(self._holdout.rest)
+    def _neighbours_of_rest(self) -> Neighbours:
+        return find_neighbours(self._holdout.rest)
 
     @functools.cached_property
-    def _neighbours(self) -> csr_array:
+    def _neighbours(self) -> Neighbours:
         is_whole = len(self._holdout.rest.items) == self.pairs
-        return self._neighbours_of_rest if is_whole else _other_neighbours(self._likes)
+        return self._neighbours_of_rest if is_whole else find_neighbours(self._likes)
 
     def store(self, contents: Contents) -> None:
         self.store_list(contents, "factors", self._factors.tensors())
@@ -101,39 +101,3 @@ class Factoring(Training[FactorBoxes]):
         self._factors = Factors(*self.stored_list(contents, "factors"))
         blend = self.stored_list(contents, "blend")
         self._blend = Blend(*blend) if blend else None
-
-
-def item_factors(likes: ItemSets, count: int, device: torch.device) -> Tensor:
-    """Those of a quick fit, for a model whose boxes hold none."""
-    factors = Factors.at_random(likes.shape, min(count, *likes.shape), 0, device)
-    solver = LeastSquares(likes, device)
-    with one_thread_each(device) as spread:
-        for _ in range(_QUICK_EPOCHS):
-            solver.epoch(factors, spread, Ranks(device))
-    return factors.items
-
-
-def _other_neighbours(likes: ItemSets) -> csr_array:
-    neighbours = nearest_neighbours(likes.matrix(), "walk", NEIGHBOURS)
-    neighbours.data[neighbours.indptr[:-1]] = 0  # Each item comes first in its own row.
-    neighbours.eliminate_zeros()
-    return neighbours
-
-
-def _place_by_tags(
-    items: Tensor, spectrum: Tensor, likes: ItemSets, tags: ItemSets
-) -> tuple[Tensor, Tensor]:
-    """A vector for each attribute that scores its items highly, and the items' own vectors, where
-    one that nobody liked now points as the others with its tags do."""
-    known = items.numpy(force=True).copy()
-    is_liked = likes.counts() > 0
-    lengths = (known**2).sum(1) ** 0.5
-    members = tags.only(is_liked[tags.items])
-    directions = known / lengths.clip(min=1e-20)[:, None]
-    centres = members.matrix() @ directions / (members.sizes()[:, None] + 1).astype(known.dtype)
-    own = tags.transposed().take((~is_liked).nonzero()[0])
-    shares = own.sizes().clip(min=1).astype(known.dtype)[:, None]
-    known[~is_liked] = own.matrix() @ centres / shares * lengths[is_liked].min()
-    attributes = torch.tensor(centres - directions[is_liked].mean(0)).to(items)
-    attributes /= (spectrum + spectrum.mean()).sqrt().clamp(min=1e-20)
-    return torch.nn.functional.normalize(attributes), torch.from_numpy(known).to(items)

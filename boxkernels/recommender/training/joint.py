@@ -27,7 +27,7 @@ class JointTraining(Training[JointBoxes]):
     def __init__(self, likes: ItemSets, tags: ItemSets, settings: Settings, ranks: Ranks) -> None:
         self._likes, self._settings, self.device = likes, settings, ranks.device
         epochs = settings.epochs_for(len(likes.items))
-        self._pairs = Pairs.of(likes, tags, epochs).to(self.device)
+        self._pairs = Pairs.of(likes.only_likes(), tags, epochs).to(self.device)
         self.pairs = len(self._pairs.queries)
         self._batch_size = settings.batch_size_for(self.pairs)
         self._phases = phases(epochs, math.ceil(self.pairs / self._batch_size))

@@ -1,24 +1,27 @@
 """Alternating least squares over every user and item, liked or not.
 
-    loss = Σ w_u w_i (1 + r c_u c_i) (r - x_u · y_i)²  +  λ Σ w_u |x_u|²  +  λ Σ w_i |y_i|²
+    loss = Σ w_u w_i (1 + |r| c_u c_i) (r - x_u · y_i)²  +  λ Σ w_u |x_u|²  +  λ Σ w_i |y_i|²
 
-Here r is 1 for a like and otherwise 0. With one side fixed, each row of the other is a linear
-system, which a few steps of conjugate gradients solve. They work in the eigenvectors of the fixed
-side's Gram matrix, where the term of all pairs is diagonal, so a step costs only the likes.
+Here r is a like's strength, which is 1 without weights and negative for a dislike, and otherwise 0.
+With one side fixed, each row of the other is a linear system, which a few steps of conjugate
+gradients solve. They work in the eigenvectors of the fixed side's Gram matrix, where the term of
+all pairs is diagonal, so a step costs only the likes.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from boxkernels.recommender.base.item_sets import ItemSets, sparse_tensor, split_rows
 from boxkernels.recommender.training.ranks import Ranks
-from boxkernels.recommender.training.threads import Map
+from boxkernels.recommender.training.threads import Map, one_thread_each
 
 # Busy users and popular items count for less: w and c fall as these powers of their likes.
 _WEIGHT_POWER, _USER_CONFIDENCE_POWER, _ITEM_CONFIDENCE_POWER = -0.25, -0.3, -0.25
@@ -27,7 +30,7 @@ _CONFIDENCE, _DENSITY_POWER = 0.15, -0.7
 # λ removes the directions whose singular value is below it. It is this share of the largest that
 # random likes would give, which keeps too many; the blend then shrinks the weak ones.
 _RIDGE_SHARE = 0.52
-_STEPS, _FOLD_IN_STEPS = 2, 10
+_STEPS, _QUICK_EPOCHS = 2, 4
 # The rows and likes in one block.
 _BLOCK = {"cpu": (2**9, 2**16), "cuda": (2**16, 2**24)}
 _TINY = 1e-30
@@ -58,7 +61,7 @@ class Objective(NamedTuple):
             return np.asarray(powers * count / (powers * counts).sum())
 
         w_u, w_i = weights(per_user), weights(per_item)
-        c_u, c_i = per_user**_USER_CONFIDENCE_POWER, per_item.clip(min=1) ** _ITEM_CONFIDENCE_POWER
+        c_u, c_i = user_confidences(per_user), per_item.clip(min=1) ** _ITEM_CONFIDENCE_POWER
         mean = _CONFIDENCE * (count / len(likes) / liked) ** _DENSITY_POWER
         c_i *= mean * count / over_likes(c_u, c_i)
         energy = sum(
@@ -96,14 +99,15 @@ class Factors:
 
 class _Block(NamedTuple):
     rows: slice
-    extra: Tensor  # Sparse [rows, columns]: w c c, a like's weight beyond that of any other pair.
+    extra: Tensor  # Sparse [rows, columns]: w |r| c c, a like's weight beyond any other pair's.
+    strengths: Tensor | float  # r, for each of those
 
 
 class LeastSquares:
     def __init__(self, likes: ItemSets, device: torch.device) -> None:
         self._objective = users, items, _ = Objective.of(likes, device)
-        self._item_blocks = _blocks(likes.transposed(), items, users)
-        self._user_blocks = _blocks(likes, users, items)
+        self._item_blocks = _blocks(likes.transposed(), items.confidences, users)
+        self._user_blocks = _blocks(likes, users.confidences, items)
         self._pairs = len(likes.items)
 
     def epoch(self, factors: Factors, spread: Map, ranks: Ranks) -> float:
@@ -131,10 +135,11 @@ class LeastSquares:
         system = _System(fixed, fixed.square(), other.weights, spectrum + ridge)
 
         def update(numbered: tuple[int, _Block]) -> Tensor:
-            number, (rows, extra) = numbered
+            number, block = numbered
+            rows = block.rows
             if number % ranks.size != ranks.rank:
                 return moving[rows].zero_().sum()
-            moving[rows], losses = system.solve(moving[rows] @ rotation, extra, _STEPS)
+            moving[rows], losses = system.solve(moving[rows] @ rotation, block, _STEPS)
             return (losses * own.weights[rows]).sum()
 
         losses = torch.stack(list(spread(update, enumerate(blocks))))
@@ -143,31 +148,67 @@ class LeastSquares:
         return spectrum, float(losses.double().sum() + ridge * spectrum.sum())
 
 
-def fold_in(objective: Objective, items: Tensor, factors: Tensor, spectrum: Tensor) -> Tensor:
-    """The factors `[1, F]` of a user who liked `items`, which have `factors`."""
-    weights, confidences = (part[items] for part in objective.items)
-    # An item that was placed by its tags counts as the rarest of the others.
-    weights = weights.where(weights > 0, objective.items.weights.max())
-    extra = sparse_tensor(
-        items.new_tensor([0, len(items)]),
-        torch.arange(len(items), device=items.device),
-        weights * confidences * len(items) ** _USER_CONFIDENCE_POWER,
-        (1, len(items)),
-    )
-    system = _System(factors, factors.square(), weights, spectrum + objective.ridge)
-    return system.solve(factors.new_zeros(1, len(spectrum)), extra, _FOLD_IN_STEPS)[0]
+class Fixed(NamedTuple):
+    """One side, held still while new rows of the other are solved for."""
+
+    side: Side
+    diagonal: Tensor
+    rotation: Tensor
+
+    @classmethod
+    def of(cls, factors: Tensor, side: Side, ridge: float, spread: Map) -> "Fixed":
+        spectrum, rotation = _principal_axes(factors, side.weights, spread)
+        # An item that was placed by its tags counts as the rarest of the others.
+        weights = side.weights.where(side.weights > 0, side.weights.max())
+        return cls(side._replace(weights=weights), spectrum + ridge, rotation)
+
+    def fold_in(
+        self,
+        sets: ItemSets,
+        confidences: Tensor,
+        factors_at: Callable[[Tensor], Tensor],
+        steps: int,
+        spread: Map,
+    ) -> Tensor:
+        """The factors of rows with these likes and confidences, given the fixed side's."""
+        is_used = sets.counts() > 0
+        used = torch.as_tensor(np.flatnonzero(is_used), device=confidences.device)
+        side, fixed = Side._make(part[used] for part in self.side), factors_at(used) @ self.rotation
+        system = _System(fixed, fixed.square(), side.weights, self.diagonal)
+        solved = fixed.new_zeros(len(sets), len(self.diagonal))
+
+        def solve(block: _Block) -> None:
+            solved[block.rows] = system.solve(solved[block.rows], block, steps)[0] @ self.rotation.T
+
+        list(spread(solve, _blocks(sets.among(is_used), confidences, side)))
+        return solved
+
+
+def user_confidences(sizes: NDArray[np.number]) -> NDArray[np.float64]:
+    return np.asarray(sizes.astype(np.float64) ** _USER_CONFIDENCE_POWER)
+
+
+def quick_item_factors(likes: ItemSets, count: int, device: torch.device) -> Tensor:
+    """Those of a short fit, for a model that holds none."""
+    with one_thread_each(device) as spread:
+        factors = Factors.at_random(likes.shape, min(count, *likes.shape), 0, device)
+        solver = LeastSquares(likes, device)
+        for _ in range(_QUICK_EPOCHS):
+            solver.epoch(factors, spread, Ranks(device))
+    return factors.items
 
 
 class _System(NamedTuple):
-    """For each row x: (diagonal + Σ extra y yᵀ) x = Σ (extra + w) y, over the y that it likes."""
+    """For each row x: (diagonal + Σ extra y yᵀ) x = Σ (extra + w) r y, over the y that it likes."""
 
     fixed: Tensor
     squares: Tensor
     weights: Tensor
     diagonal: Tensor
 
-    def solve(self, rows: Tensor, extra: Tensor, steps: int) -> tuple[Tensor, Tensor]:
+    def solve(self, rows: Tensor, block: _Block, steps: int) -> tuple[Tensor, Tensor]:
         """Improve `rows` in place. Returns them, and the loss of each."""
+        _, extra, strengths = block
         starts, columns, values = extra.crow_indices(), extra.col_indices(), extra.values()
 
         def weighted_sums(table: Tensor, weights: Tensor) -> Tensor:
@@ -187,8 +228,8 @@ class _System(NamedTuple):
         def dots(left: Tensor, right: Tensor) -> Tensor:
             return (left * right).sum(1, keepdim=True)
 
-        targets, scores = values + self.weights[columns], products(rows)
-        misses = values * scores.square() + targets * (1 - 2 * scores)
+        targets, scores = (values + self.weights[columns]) * strengths, products(rows)
+        misses = values * scores.square() + targets * (strengths - 2 * scores)
         shrunk = rows * self.diagonal
         losses = weighted_sums(self.weights.new_ones(len(self.weights), 1), misses) + dots(
             rows, shrunk
@@ -222,14 +263,18 @@ def _block_rows(factors: Tensor) -> int:
     return _BLOCK[factors.device.type][0]
 
 
-def _blocks(sets: ItemSets, own: Side, other: Side) -> list[_Block]:
-    device = own.weights.device
+def _blocks(sets: ItemSets, confidences: Tensor, other: Side) -> list[_Block]:
+    device = confidences.device
     most_rows, most_likes = _BLOCK[device.type]
     per_column = other.weights * other.confidences
     blocks = []
     for rows in split_rows(sets.sizes() + most_likes / most_rows, most_likes):
         part = sets.between(rows)
         starts, columns = (torch.as_tensor(a, device=device) for a in (part.starts, part.items))
-        extra = own.confidences[rows].repeat_interleave(starts.diff()) * per_column[columns]
-        blocks.append(_Block(rows, sparse_tensor(starts, columns, extra, part.shape)))
+        extra = confidences[rows].repeat_interleave(starts.diff()) * per_column[columns]
+        strengths: Tensor | float = 1.0
+        if part.values is not None:
+            strengths = torch.as_tensor(part.values, device=device)
+            extra *= strengths.abs()
+        blocks.append(_Block(rows, sparse_tensor(starts, columns, extra, part.shape), strengths))
     return blocks

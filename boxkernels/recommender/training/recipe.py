@@ -79,4 +79,4 @@ def _interaction_weights(users: ItemSets) -> np.ndarray:
     by_item = (1 + FEW_INTERACTIONS / (np.bincount(users.items) + 3)) ** 0.8
     weights: np.ndarray = np.repeat(by_user.astype(np.float32), sizes)
     weights *= by_item.astype(np.float32)[users.items]
-    return weights
+    return weights if users.values is None else weights * users.values

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from boxkernels.recommender.base.columns import IdColumn
-from boxkernels.recommender.base.ids import Ids, Positions
+from boxkernels.recommender.base.frames import Table
+from boxkernels.recommender.base.ids import Positions
 from boxkernels.recommender.base.item_sets import ItemSets
-from boxkernels.recommender.base.relation import Relation
+from boxkernels.recommender.base.tables import Layout, Tables, likes_among
 from boxkernels.recommender.boxes.base import Boxes
 
 MAX_PAIRS = 5_000  # Enough to see a trend, and quicker than an epoch.
@@ -21,10 +22,11 @@ class Validation:
     patience: int
 
     @classmethod
-    def from_columns(
-        cls, user_ids: IdColumn, item_ids: IdColumn, users: Relation, items: Ids, patience: int
-    ) -> "Validation":
-        rows, targets = user_ids.positions(users.ids), item_ids.positions(items)
+    def read(cls, table: Table, layout: Layout, known: Tables, patience: int) -> "Validation":
+        users, items = known.users, known.items
+        frame = likes_among(table, "validation", layout, known.weight_column)
+        rows = IdColumn.read(frame, "validation", layout.user, "user").positions(users.ids)
+        targets = IdColumn.read(frame, "validation", layout.item, "item").positions(items)
         usable = (rows >= 0) & (targets >= 0) & ~users.sets.contains(rows, targets)
         reason = "have an unknown user or item, or are also in the interactions"
         if not usable.any():
