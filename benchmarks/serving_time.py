@@ -17,6 +17,7 @@ from reporting import format_seconds, print_table, save_results
 
 from boxkernels import data
 from boxkernels.recommender import Recommender
+from boxkernels.recommender.settings import Settings
 from boxkernels.structured import Or, StructuredCF
 
 Row = dict[str, Any]
@@ -140,7 +141,7 @@ def main() -> None:
     options = parser.parse_args()
     clock = time.process_time if options.cpu_time else time.perf_counter
     folder = None if options.quick else options.data
-    boxes = partial(Recommender, device=options.device, **({"dim": 8} if options.quick else {}))
+    boxes = partial(Recommender, device=options.device, dim=8 if options.quick else Settings.dim)
     models = {
         "Recommender()": boxes,
         'Recommender(method="geometric")': partial(boxes, method="geometric"),

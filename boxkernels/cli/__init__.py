@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Sequence
 
 from boxkernels.cli.arguments import build_parser
+from boxkernels.cli.terminal import printable
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # As a shell reports the signals.
 
@@ -44,4 +45,4 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _report(level: str, message: object) -> None:
-    print(f"boxkernels: {level}:", *str(message).splitlines(), file=sys.stderr)
+    print(f"boxkernels: {level}:", *map(printable, str(message).splitlines()), file=sys.stderr)

@@ -1,69 +1,32 @@
 """The commands' options and help."""
 
 import argparse
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NoReturn, get_args
 
+from boxkernels.cli.options import (
+    BOX_OPTIONS,
+    IDS,
+    JOINT_OPTIONS,
+    PUBLIC_DATA,
+    STRUCTURED_OPTIONS,
+    add_device_option,
+    add_format_option,
+    add_query_options,
+    add_table_options,
+    flag,
+)
 from boxkernels.recommender import settings
 
-_DEFAULTS, _DESCENT = settings.Settings, settings.Descent()
-
-
-def _number(convert: type, meaning: str, default: object) -> dict[str, Any]:
-    return {"type": convert, "metavar": "N", "help": f"{meaning} (default: {default})"}
-
-
-# Left out, these take the model's own defaults.
-BOX_OPTIONS: dict[str, dict[str, Any]] = {
-    "method": {
-        "choices": get_args(settings.Method),
-        "help": f"geometric is the box paper's system (default: {_DEFAULTS.method})",
-    },
-    "dim": _number(int, "dimensions of a box", _DEFAULTS.dim),
-    "epochs": _number(
-        int, "passes over the data", f"{settings.LEAST_SQUARES_EPOCHS}; more if joint"
-    ),
-    "seed": _number(int, "the same seed and data give the same model", _DEFAULTS.seed),
+_TABLE: dict[str, Any] = {"type": Path, "metavar": "TABLE"}
+_METHOD: dict[str, Any] = {
+    "choices": get_args(settings.Method),
+    "help": "of ranking (default: the model's own)",
 }
-JOINT_OPTIONS = {
-    "batch_size": _number(int, "pairs per step", "smaller for small data"),
-    "negatives": _number(int, "random items to contrast with each pair", _DESCENT.negatives),
-    "learning_rate": _number(float, "the rate at the start", _DESCENT.learning_rate),
-    "attribute_weight": _number(
-        float, "higher keeps closer to the tags", _DESCENT.attribute_weight
-    ),
+_ON_UNKNOWN: dict[str, Any] = {
+    "choices": get_args(settings.OnUnknown),
+    "help": "for a user that the model does not have (default: error)",
 }
-TRAINING_OPTIONS = BOX_OPTIONS | JOINT_OPTIONS
-STRUCTURED_OPTIONS: dict[str, dict[str, Any]] = {
-    "profile": {
-        "choices": ("flat", "item-based", "expansion", "subprofiles"),
-        "help": "how a user's query is built (default: flat)",
-    },
-    "similarity": {
-        "choices": get_args(settings.Similarity),
-        "help": f"(default: {settings.SIMILARITY})",
-    },
-    "neighbours": _number(int, "to keep for each item", settings.NEIGHBOURS),
-    "rating_column": {"metavar": "NAME", "help": "(default: rating, if there is one)"},
-    "ignore_ratings": {"action": "store_true", "default": None, "help": "count every row as 1"},
-}
-PUBLIC_DATA = ("movielens-1m", "movielens-20m", "lastfm", "movielens-100k")
-
-
-def flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
-
-
-def given(options: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
-    """Those of the named options that were not left out."""
-    return {name: value for name in names if (value := getattr(options, name)) is not None}
-
-
-def refuse(options: argparse.Namespace, names: Iterable[str], what: str) -> None:
-    for name in given(options, names):
-        if (name, getattr(options, name)) != ("device", "cpu"):
-            raise ValueError(f"{flag(name)} does not apply to {what}")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -94,6 +57,8 @@ def build_parser() -> argparse.ArgumentParser:
             "train a model on CSV, TSV or Parquet tables",
             "  boxkernels fit likes.csv genres.csv -o films.boxes\n"
             "  boxkernels fit plays.parquet --user-column fan --item-column song -o songs.boxes\n"
+            "  boxkernels fit ratings.csv movies.csv --user-column userId \\\n"
+            "    --item-column movieId --attribute-column genres --split '|' -o movies.boxes\n"
             "  boxkernels fit ratings.csv --model structured -o films.cf\n"
             "  torchrun --nproc-per-node 2 -m boxkernels fit likes.csv -o films.boxes",
         )
@@ -104,13 +69,39 @@ def build_parser() -> argparse.ArgumentParser:
             "list the best items for users, from a saved model",
             "  boxkernels recommend films.boxes --user user1 --where 'comedy and not romance'\n"
             "  boxkernels recommend films.boxes --where '\"film noir\" or horror' --explain\n"
+            "  boxkernels recommend movies.boxes -u 1 --titles movies.csv --item-column movieId\n"
             "  boxkernels recommend films.boxes --all-users > everyone.csv",
+        )
+    )
+    _add_predict_options(
+        command(
+            "predict",
+            "score given users and items, from a saved model",
+            "  boxkernels predict films.boxes pairs.csv > scores.csv",
+        )
+    )
+    _add_update_options(
+        command(
+            "update",
+            "add likes, users, items and tags to a saved model, without a refit",
+            "  boxkernels update films.boxes new_likes.csv new_genres.csv\n"
+            "  boxkernels update films.boxes --tags new_genres.csv -o newer.boxes",
+        )
+    )
+    _add_remove_options(
+        command(
+            "remove",
+            "delete users, items, likes or tags from a saved model",
+            "  boxkernels remove films.boxes --user user1 user2\n"
+            "  boxkernels remove films.boxes --likes undone.csv",
         )
     )
     _add_evaluate_options(
         command(
             "evaluate",
-            "run a paper's experiment, and write its tables and charts",
+            "measure the recommenders on your tables, or run a paper's experiment",
+            "  boxkernels evaluate likes.csv --time-column date\n"
+            "  boxkernels evaluate later_likes.csv --saved films.boxes\n"
             "  boxkernels evaluate lastfm -o results --models boxes ease popularity --trials 1\n"
             "  boxkernels evaluate likes.csv genres.csv -o results --quick\n"
             "  boxkernels evaluate movielens-100k -o poster",
@@ -133,9 +124,9 @@ def _add_fit_options(parser: argparse.ArgumentParser) -> None:
     add("--model", choices=("boxes", "structured"), default="boxes", help="(default: boxes)")
     add("-q", "--quiet", action="store_true", help="show no progress or summary")
 
-    _add_table_options(parser)
+    add_table_options(parser, "likes", "tags")
 
-    validation = {"type": Path, "metavar": "TABLE", "help": "held-out likes, to stop early on"}
+    validation = _TABLE | {"help": "held-out likes, to stop early on"}
     groups: dict[str, dict[str, dict[str, Any]]] = {
         "boxes": BOX_OPTIONS | {"validation": validation},
         "joint training (any of these selects it in place of least squares)": JOINT_OPTIONS,
@@ -145,11 +136,11 @@ def _add_fit_options(parser: argparse.ArgumentParser) -> None:
         add = parser.add_argument_group(title).add_argument
         for name, description in descriptions.items():
             add(flag(name), **description)
-    _add_device_option(parser)
+    add_device_option(parser)
 
 
 def _add_evaluate_options(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s data [attributes] -o FOLDER [options]"
+    parser.usage = "%(prog)s data [attributes] [options]"
     add = parser.add_argument
     add(
         "data",
@@ -161,14 +152,26 @@ def _add_evaluate_options(parser: argparse.ArgumentParser) -> None:
         "-o",
         "--output",
         type=Path,
-        required=True,
         metavar="FOLDER",
-        help="for the results; an interrupted run goes on from there",
+        help="for the results. With two tables, it also runs the box paper's experiment, which "
+        "goes on from there if it is interrupted",
     )
     add("--data-folder", type=Path, metavar="FOLDER", help="of public data (default: download it)")
-    add("--quick", action="store_true", help="check in seconds that the experiment runs")
+    add("--quick", action="store_true", help="check in seconds, on part of the data, that it runs")
     add("-q", "--quiet", action="store_true", help="show no progress or tables")
-    _add_table_options(parser)
+    add_table_options(parser, "likes", "tags")
+    add_query_options(parser)
+
+    add = parser.add_argument_group("the measures of your own tables").add_argument
+    add("-k", type=int, help=f"items per list (default: {settings.LIST_LENGTH})")
+    add(
+        "--test-share",
+        type=float,
+        metavar="N",
+        help=f"to hold out (default: {settings.TEST_SHARE})",
+    )
+    add("--time-column", metavar="NAME", help="hold out the latest rows (default: random ones)")
+    add("--saved", type=Path, metavar="MODEL", help="measure this model, with all rows held out")
 
     add = parser.add_argument_group("the box paper's experiment").add_argument
     add(
@@ -186,63 +189,77 @@ def _add_evaluate_options(parser: argparse.ArgumentParser) -> None:
     add("--pool", type=int, metavar="N", help="tags that they may use (default: likewise)")
     add("--alpha", type=float, metavar="N", help="the most that two attributes may share")
     add("--epsilon", type=int, metavar="N", help="and the least, in items")
-    _add_device_option(parser)
-
-
-def _add_table_options(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("tables").add_argument
-    for kind in ("user", "item", "attribute"):
-        add(f"--{kind}-column", default=kind, metavar="NAME", help=f"(default: {kind})")
-    add("--encoding", type=_encoding, default="utf-8", help="of text files (default: utf-8)")
+    add_device_option(parser)
 
 
 def _add_recommend_options(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s model [options]"  # After a list of ids, it would be read as one.
-    parser.add_argument("model", type=Path, help="a file that boxkernels fit wrote")
-    ids: dict[str, Any] = {"action": "extend", "nargs": "+", "metavar": "ID"}
-
+    _add_model(parser, "[options]")
     whom = parser.add_argument_group("for whom (default: nobody in particular)")
     add = whom.add_mutually_exclusive_group().add_argument
-    add("-u", "--user", **ids, help="these users")
+    add("-u", "--user", **IDS, help="these users")
     add("--all-users", action="store_true", help="every user")
-    add("--liked", **ids, help="a new user who liked these items")
+    add("--liked", **IDS, help="a new user who liked these items")
+    add("--similar-to", **IDS, help="list the items most like each of these")
+    whom.add_argument("--disliked", **IDS, help="with --liked: the items that they disliked")
+    whom.add_argument("--on-unknown", **_ON_UNKNOWN)
+    add_query_options(parser)
 
-    add = parser.add_argument_group("which items").add_argument
-    add("-w", "--where", metavar="QUERY", help="attributes with and, or, not, (...) and quotes")
-    add("-k", type=int, default=10, help="items per list (default: 10)")
-    add(
-        "--tag-coverage",
-        **_number(float, "the share of the true tags that the table had", settings.TAG_COVERAGE),
-    )
-    add("--min-probability", **_number(float, "of satisfying the query", "0.5; less with few tags"))
-    add(
-        "--strict",
-        action="store_true",
-        default=None,
-        help="take the tags as complete, and infer none",
-    )
-    add("--method", choices=get_args(settings.Method), help="of ranking (default: the model's own)")
+    which = parser.add_argument_group("which items")
+    add = which.add_argument
+    add("-k", type=int, default=settings.LIST_LENGTH, help="items per list (default: %(default)s)")
+    add("--method", **_METHOD)
     add("--include-seen", action="store_true", help="keep the items that the user already had")
-    add("--candidates", **ids, help="choose only among these items")
-    add("--exclude", **ids, help="never list these items")
+    for name, meaning in (("candidates", "choose only among"), ("exclude", "never list")):
+        add = which.add_mutually_exclusive_group().add_argument
+        add(f"--{name}", **IDS, help=f"{meaning} these items")
+        add(f"--{name}-table", **_TABLE, help="the same for each user, as rows of user and item")
 
     add = parser.add_argument_group("output").add_argument
     add("--explain", action="store_true", help="show why each item is listed")
-    add(
-        "--format",
-        choices=("table", "csv", "json"),
-        help="(default: table on a terminal, else csv)",
+    add("--titles", **_TABLE, help="of items and their titles, to show beside them")
+    add_format_option(parser)
+    add_table_options(parser, "titles")
+
+
+def _add_predict_options(parser: argparse.ArgumentParser) -> None:
+    _add_model(parser, "pairs [options]")
+    parser.add_argument("pairs", type=Path, help="a table of users and items")
+    parser.add_argument("--on-unknown", **_ON_UNKNOWN)
+    parser.add_argument("--method", **_METHOD)
+    add_format_option(parser)
+    add_query_options(parser, lists=False)
+    add_table_options(parser)
+
+
+def _add_update_options(parser: argparse.ArgumentParser) -> None:
+    _add_model(parser, "[interactions] [attributes] [options]", saves=True)
+    add = parser.add_argument
+    add("interactions", type=Path, nargs="?", help="a table of users and the items they liked")
+    add("attributes", type=Path, nargs="?", help="a table of attributes and items")
+    add("--tags", **_TABLE, help="the table of attributes, when there are no interactions")
+    add_table_options(parser, "likes", "tags")
+
+
+def _add_remove_options(parser: argparse.ArgumentParser) -> None:
+    _add_model(parser, "[options]", saves=True)
+    what = parser.add_argument_group("what to remove")
+    what.add_argument("-u", "--user", **IDS, help="these users, with their likes")
+    what.add_argument("--item", **IDS, help="these items, with their likes and tags")
+    what.add_argument("--likes", **_TABLE, help="these rows of user and item")
+    add = what.add_mutually_exclusive_group().add_argument
+    add("--attribute", **IDS, help="these attributes, from every item")
+    add("--tags", **_TABLE, help="these rows of attribute and item")
+    what.add_argument(
+        "--on-unknown", choices=("error", "skip"), default="error", help="(default: error)"
     )
-    _add_device_option(parser)
+    add_table_options(parser, "tags")
 
 
-def _add_device_option(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--device", default="cpu", help="cpu (default) or cuda")
-
-
-def _encoding(name: str) -> str:
-    try:
-        "".encode(name)
-    except LookupError:
-        raise argparse.ArgumentTypeError(f"unknown encoding {name!r}") from None
-    return name
+def _add_model(parser: argparse.ArgumentParser, usage: str, *, saves: bool = False) -> None:
+    parser.usage = f"%(prog)s model {usage}"  # After a list of ids, it would be read as one.
+    add = parser.add_argument
+    add("model", type=Path, help="a file that boxkernels fit wrote")
+    if saves:
+        add("-o", "--output", type=Path, metavar="MODEL", help="(default: replace the model)")
+        add("-q", "--quiet", action="store_true", help="show no summary")
+    add_device_option(parser)

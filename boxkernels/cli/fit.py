@@ -6,14 +6,14 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 from torch import distributed
 
-from boxkernels.cli.arguments import STRUCTURED_OPTIONS, TRAINING_OPTIONS, given, refuse
-from boxkernels.cli.output import describe
-from boxkernels.cli.tables import match_id_types, read_table
+from boxkernels.cli import models
+from boxkernels.cli.ids import match_id_types
+from boxkernels.cli.options import STRUCTURED_OPTIONS, TRAINING_OPTIONS, given, refuse
+from boxkernels.cli.tables import read_likes, read_tags, refuse_overwriting
 from boxkernels.recommender import Recommender
 from boxkernels.recommender.base.files import destination
 from boxkernels.recommender.training.checkpoint import path_for_rank
@@ -21,14 +21,16 @@ from boxkernels.recommender.training.checkpoint import path_for_rank
 
 def run(options: Namespace) -> None:
     inputs = options.interactions, options.attributes, options.validation
-    output = destination(options.output)
-    if output.exists() and any(path and output.samefile(path.expanduser()) for path in inputs):
-        raise ValueError(f"the model would overwrite the table {options.output}")
+    refuse_overwriting([destination(options.output)], inputs)
     {"boxes": _fit_boxes, "structured": _fit_structured}[options.model](options)
 
 
 def _fit_boxes(options: Namespace) -> None:
     refuse(options, STRUCTURED_OPTIONS, "--model boxes")
+    if options.min_rating is None:
+        refuse(
+            options, ["rating_column"], "--model boxes without --min-rating; see --weight-column"
+        )
     together = distributed.is_torchelastic_launched()
     device = (
         f"cuda:{os.environ['LOCAL_RANK']}"
@@ -36,7 +38,7 @@ def _fit_boxes(options: Namespace) -> None:
         else options.device
     )
     model = Recommender(**given(options, TRAINING_OPTIONS), device=device)
-    interactions, attributes, validation = _read(options)
+    interactions, attributes, validation = _read(options, options.weight_column)
     checkpoint = Path(f"{options.output}.checkpoint")
     with _process_group(model) if together else contextlib.nullcontext(0) as rank:
         if checkpoint.expanduser().exists() and not (options.quiet or rank):
@@ -45,12 +47,14 @@ def _fit_boxes(options: Namespace) -> None:
             interactions,
             attributes,
             validation=validation,
+            weight_column=options.weight_column,
+            split=options.split,
             progress=not options.quiet,
             checkpoint=checkpoint,
             distributed=together,
         )
         if rank == 0:
-            _save(model, options)
+            models.save(model, options.output, options)
         if together:
             distributed.barrier()  # Should saving fail, every checkpoint is still needed.
         path_for_rank(checkpoint, rank).unlink(missing_ok=True)
@@ -67,29 +71,34 @@ def _fit_structured(options: Namespace) -> None:
     if isinstance(builder, Subprofiles) and options.attributes:
         builder = Subprofiles("attributes")
     model = StructuredCF(builder, **given(options, ("similarity", "neighbours")))
-    column = None if options.ignore_ratings else options.rating_column or "rating"
+    column = options.weight_column
+    if options.ignore_ratings:
+        refuse(options, ["weight_column"], "--ignore-ratings")
+    elif column is None:
+        column = options.rating_column or "rating"
     ratings, attributes, _ = _read(options, column)
-    if options.rating_column and column and "rating" not in ratings:
-        raise ValueError(f"{options.interactions} has no column {options.rating_column!r}")
-    _save(model.fit(ratings, attributes), options)
+    model.fit(
+        ratings,
+        attributes,
+        rating_column=column if column in ratings else None,
+        weight_column=options.weight_column,
+        split=options.split,
+        progress=not options.quiet,
+    )
+    models.save(model, options.output, options)
 
 
 def _read(
-    options: Namespace, rating: str | None = None
+    options: Namespace, weight: str | None
 ) -> tuple[pd.DataFrame, pd.DataFrame | None, pd.DataFrame | None]:
+    is_named = bool(options.weight_column or options.rating_column)
     tables = (
-        read_table(options.interactions, "user", options, rating),
-        options.attributes and read_table(options.attributes, "attribute", options),
-        options.validation and read_table(options.validation, "user", options),
+        read_likes(options.interactions, options, weight, needs_weight=is_named),
+        options.attributes and read_tags(options.attributes, options),
+        options.validation and read_likes(options.validation, options, weight, needs_weight=False),
     )
     match_id_types(*tables)
     return tables
-
-
-def _save(model: Any, options: Namespace) -> None:
-    model.save(options.output)
-    if not options.quiet:
-        print(f"Saved {options.output}: {describe(model)}.", file=sys.stderr)
 
 
 @contextlib.contextmanager

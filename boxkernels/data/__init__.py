@@ -11,6 +11,7 @@ from boxkernels.data.genre2movies import load_genre2movies
 from boxkernels.data.lastfm import load_lastfm
 from boxkernels.data.movielens import load_movielens_1m, load_movielens_20m, load_movielens_100k
 from boxkernels.data.recipes import paper_lastfm, paper_movielens_1m, with_genre2movies
+from boxkernels.data.splitting import split_interactions
 from boxkernels.data.tables import read_columns
 
 __all__ = [
@@ -24,5 +25,6 @@ __all__ = [
     "paper_lastfm",
     "paper_movielens_1m",
     "read_columns",
+    "split_interactions",
     "with_genre2movies",
 ]

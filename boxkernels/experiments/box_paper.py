@@ -50,6 +50,7 @@ class Plan:
         spectrum: Also train with held-out pairs put back, on the first seed.
         most_epochs: Caps every model's.
         most_queries: Of each kind, sampled from the split's.
+        core: Cut the data to at most this many users, attributes and items.
     """
 
     models: Sequence[str] = tuple(MODELS)
@@ -59,6 +60,7 @@ class Plan:
     spectrum: bool = True
     most_epochs: int | None = None
     most_queries: int | None = None
+    core: tuple[int, int, int] | None = None
 
     def __post_init__(self) -> None:
         if not (self.models and self.seeds):
@@ -72,8 +74,19 @@ class Plan:
             if getattr(self, name) is not None:
                 check_count(name, getattr(self, name), 1)
 
+    def data(self, interactions: pd.DataFrame, attributes: pd.DataFrame) -> Matrices:
+        whole = Matrices.from_tables(interactions, attributes)
+        return whole.core(*self.core) if self.core else whole
 
-QUICK = Plan(seeds=(0,), trials=1, most_epochs=2, most_queries=300)
+    def title(self, model: str) -> str:
+        """A model that is cut short does not stand for its defaults."""
+        title = MODELS[model].title
+        if self.most_epochs and model not in ("ease", "popularity"):
+            return f"{title.removesuffix(', defaults')}, cut to {self.most_epochs} epochs"
+        return title
+
+
+QUICK = Plan(seeds=(0,), trials=1, most_epochs=2, most_queries=300, core=(500, 50, 500))
 
 
 def run_box_paper(
@@ -91,7 +104,8 @@ def run_box_paper(
     Returns:
         A row for each model, method, seed, setting of the spectrum and kind of query.
     """
-    plan, data = plan or Plan(), Matrices.from_tables(interactions, attributes)
+    plan = plan or Plan()
+    data = plan.data(interactions, attributes)
     import_extra("matplotlib", "experiments")
     if plan.trials > 1 and any(MODELS[name].searches[plan.space][1] for name in plan.models):
         import_extra("optuna", "tune")
@@ -137,12 +151,12 @@ class _Experiment:
 
     def record(self, name: str, seed: int, seen: str, bar: "tqdm[Any]") -> dict[str, Any]:
         trial = self._select(name, bar)
-        bar.set_description(f"{MODELS[name].title}: seed {seed}")
+        bar.set_description(f"{self.plan.title(name)}: seed {seed}")
         results = self.ledger.recall(
             f"{name}, seed {seed}, {seen} seen", lambda: self._test(name, trial, seed, seen)
         )
         return {
-            "model": MODELS[name].title,
+            "model": self.plan.title(name),
             "seed": seed,
             "seen": seen,
             **trial._asdict(),
@@ -158,7 +172,7 @@ class _Experiment:
 
         def attempt(number: int, options: Options) -> Trial:
             def run() -> Trial:
-                bar.set_description(f"{model.title}: trial {number + 1}")
+                bar.set_description(f"{plan.title(name)}: trial {number + 1}")
                 setting = Run(self.validation.split.train, self.device, plan.seeds[0])
                 return run_trial(model, options, self.validation, setting, most_epochs)
 

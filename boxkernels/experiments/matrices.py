@@ -9,7 +9,6 @@ from torch import Tensor
 
 from boxkernels.recommender.base.item_sets import ItemSets
 from boxkernels.recommender.base.tables import Layout, Tables
-from boxkernels.recommender.base.tag_lists import Split
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,11 +19,9 @@ class Matrices:
     attributes: ItemSets
 
     @classmethod
-    def from_tables(
-        cls, interactions: pd.DataFrame, attributes: pd.DataFrame, split: Split = None
-    ) -> "Matrices":
-        """From the DataFrames that `Recommender.fit` takes."""
-        tables = Tables.read(interactions, attributes, Layout(split=split))
+    def from_tables(cls, interactions: pd.DataFrame, attributes: pd.DataFrame) -> "Matrices":
+        """From the DataFrames that `Recommender.fit` takes, with one attribute in each cell."""
+        tables = Tables.read(interactions, attributes, Layout(split=False))
         users, tags = tables.users, tables.attributes
         if not len(tags.sets):
             raise ValueError("attributes has no rows")
@@ -33,6 +30,19 @@ class Matrices:
     @property
     def num_items(self) -> int:
         return self.users.num_items
+
+    def core(self, users: int, attributes: int, items: int) -> "Matrices":
+        """At most so many of each: the most liked items, tagged ones first, the commonest
+        attributes, and users at random."""
+        counts = self.users.counts()
+        order = np.lexsort((-counts, (counts == 0) | (self.attributes.counts() == 0)))
+        kept = np.isin(np.arange(self.num_items), order[:items])
+        likes, tags = self.users.among(kept), self.attributes.among(kept)
+        active = np.random.default_rng(0).permutation(np.flatnonzero(likes.sizes()))[:users]
+        common = np.argsort(-tags.sizes(), kind="stable")[
+            : min(attributes, tags.sizes().astype(bool).sum())
+        ]
+        return Matrices(likes.take(np.sort(active)), tags.take(np.sort(common)))
 
     def without(self, other: "Matrices") -> "Matrices":
         return Matrices(self.users.without(other.users), self.attributes.without(other.attributes))

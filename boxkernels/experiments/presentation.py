@@ -20,9 +20,9 @@ def mean_and_spread(values: "pd.Series[float]") -> str:
     return f"{values.mean():.1f}" + (f" ± {values.std():.1f}" if values.count() > 1 else "")
 
 
-def write_sections(path: Path, title: str, sections: Mapping[str, str]) -> None:
+def write_sections(path: Path, title: str, sections: Mapping[str, str], rest: str = "") -> None:
     text = "".join(f"\n## {heading}\n\n{body}\n" for heading, body in sections.items())
-    path.write_text(f"# {title}\n{text}", encoding="utf-8")
+    path.write_text(f"# {title}\n{text}" + (rest and f"\n{rest}"), encoding="utf-8")
 
 
 def bar_chart(path: Path, panels: Mapping[str, Any], label: str) -> None:

@@ -16,6 +16,9 @@ NEIGHBOURS = 200
 # Complete tables still miss the odd tag. At this share, no inferred one is likely enough to list.
 TAG_COVERAGE = 0.99
 
+LIST_LENGTH = 10
+TEST_SHARE = 0.2
+
 LEAST_SQUARES_EPOCHS = 8
 MIN_EPOCHS, MAX_EPOCHS = 10, 40
 EPOCHS_AT_A_MILLION = 12  # Interactions. A hundredth of the data gets ten times the epochs.

@@ -19,7 +19,7 @@ from boxkernels.recommender.base.tables import Layout, Tables
 from boxkernels.recommender.base.tag_lists import Split
 from boxkernels.recommender.base.weights import read_weights
 from boxkernels.recommender.queries.query import Query
-from boxkernels.recommender.settings import NEIGHBOURS, SIMILARITY, Similarity
+from boxkernels.recommender.settings import LIST_LENGTH, NEIGHBOURS, SIMILARITY, Similarity
 from boxkernels.structured.builders import BUILDERS, Builder, Expansion, Flat
 from boxkernels.structured.clauses import Clause
 from boxkernels.structured.profiles import Profiles, as_connective
@@ -101,7 +101,7 @@ class StructuredCF(ServingModel[Profiles]):
         profile: Clause,
         where: str | None = None,
         *,
-        k: int = 10,
+        k: int = LIST_LENGTH,
         candidates: OneOrMany | None = None,
         exclude: OneOrMany | None = None,
         exclude_seen: bool = True,

@@ -2,6 +2,7 @@ import io
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -47,12 +48,15 @@ def test_options_reach_the_model(run, model):
 
 
 @pytest.mark.parametrize("dtype", ["int64", "float64", "category"])
-@pytest.mark.parametrize(("tags", "item"), [("tags.csv", "2"), ("tags.parquet", 2)])
+@pytest.mark.parametrize(
+    ("tags", "item"), [("tags.csv", 2), ("tags.parquet", 2), ("text.csv", "2")]
+)
 def test_numeric_ids_from_parquet_meet_other_tables(run, dtype, tags, item):
     pd.DataFrame({"user": [7, 8], "item": [1, 2]}).astype(dtype).to_parquet("numbers.parquet")
     table = pd.DataFrame({"attribute": ["a"], "item": [2]})
     table.to_csv("tags.csv")
     table.to_parquet("tags.parquet")
+    Path("text.csv").write_text("attribute,item\na,2\nb,007\n")
     run("fit", "numbers.parquet", tags, "-o", "m", *QUICK)
     (row,) = json.loads(run("recommend", "m", "-u", "7", "-w", "a", "--strict", "--format", "json"))
     assert (row["user"], row["item"]) == (7, item)

@@ -43,8 +43,9 @@ def test_the_command_line(films, ratings, profile, tmp_path, capsys, monkeypatch
     expected = StructuredCF(StructuredCF.load("m").builder).fit(halves, films.attributes)
     printed = pd.read_csv(io.StringIO(capsys.readouterr().out))
     assert_frame_equal(printed, expected.recommend("user1", explain=True), check_dtype=False)
-    assert main(["recommend", "m", "--where", "comedy"]) == 1
-    assert "--where does not apply" in capsys.readouterr().err
+    assert main(["recommend", "m", "--where", "comedy"]) == 0
+    printed = pd.read_csv(io.StringIO(capsys.readouterr().out))
+    assert printed["item"].tolist() == expected.recommend(None, "comedy")["item"].tolist()
 
 
 @pytest.mark.parametrize(

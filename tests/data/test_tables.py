@@ -1,7 +1,10 @@
+import gzip
+import zipfile
+
 import pandas as pd
 import pytest
 
-from boxkernels.data import read_columns, tables
+from boxkernels.data import _text, read_columns
 
 CLEAN = 'user,item,rating\n007,"Café, The",4\nNA,null,3\n12345678901,1.0,5\n'
 ROWS = [["007", "Café, The"], ["NA", "null"], ["12345678901", "1.0"]]
@@ -69,7 +72,7 @@ def test_refusals_name_the_file_and_the_cause(read, content, message):
 
 
 def test_lines_are_counted_across_chunks(read, monkeypatch):
-    monkeypatch.setattr(tables, "_CHUNK_ROWS", 2)
+    monkeypatch.setattr(_text, "_CHUNK_ROWS", 2)
     assert read(CLEAN) == ROWS
     with pytest.raises(ValueError, match="line 6 has more cells"):
         read(CLEAN + "a,b,1\nc,d,e,1\n")
@@ -97,9 +100,49 @@ def test_parquet_with_consecutive_ids_as_its_index(tmp_path):
     assert found.to_dict("list") == {"user": [5, 6], "item": ["a", "b"]}
 
 
-def test_ids_that_a_spreadsheet_rounded_get_a_warning(read):
-    with pytest.warns(UserWarning, match=r"item '9\.78031E\+12' on line 3"):
-        assert read("user,item\na,1E5\nb,9.78031E+12\n") == [["a", "1E5"], ["b", "9.78031E+12"]]
+@pytest.mark.parametrize("id_", ["9.78031E+12", "9,78031E+12", "1E+11", "1.23457e+11"])
+def test_ids_that_a_spreadsheet_rounded_are_refused_unless_meant(read, id_):
+    content = f"user;item\na;1E5\nb;{id_}\n"
+    with pytest.raises(ValueError, match=r"on line 3 .*--allow-rounded-ids"):
+        read(content)
+    assert read(content, allow_rounded_ids=True) == [["a", "1E5"], ["b", id_]]
+
+
+def test_compressed_files(tmp_path):
+    gzipped, zipped = tmp_path / "likes.csv.GZ", tmp_path / "likes.zip"
+    gzipped.write_bytes(gzip.compress(f"Title\n{CLEAN}".encode()))
+    with zipfile.ZipFile(zipped, "w") as archive:
+        archive.writestr("data/likes.csv", CLEAN)
+        archive.writestr("__MACOSX/data/._likes.csv", "")
+    for path in (gzipped, zipped):
+        assert read_columns(path, ["user", "item"]).to_numpy().tolist() == ROWS
+    with zipfile.ZipFile(zipped, "a") as archive:
+        archive.writestr("more.csv", CLEAN)
+    with pytest.raises(ValueError, match=r"one table, not 'data/likes\.csv', 'more\.csv'"):
+        read_columns(zipped, ["user", "item"])
+    for path in (gzipped, zipped):
+        path.write_bytes(path.read_bytes()[:-30])
+        with pytest.raises(ValueError, match=path.name):
+            read_columns(path, ["user", "item"])
+
+
+@pytest.mark.parametrize("partition", ["day", "item"])
+def test_a_folder_of_parquet_files(tmp_path, partition):
+    with pytest.raises(ValueError, match="no Parquet files"):
+        read_columns(tmp_path, ["user", "item"])
+    frame = pd.DataFrame({"user": [1, 2], "item": ["007", "8"], "day": [1, 2]})
+    frame.to_parquet(tmp_path, partition_cols=[partition])
+    (tmp_path / "_SUCCESS").touch()
+    assert read_columns(tmp_path, ["user", "item"]).to_numpy().tolist() == [[1, "007"], [2, "8"]]
+
+
+@pytest.mark.parametrize("users", [[1, 2, 3], [5, 1, 5], ["a", "b", "c"]])
+@pytest.mark.parametrize("index", [["user"], ["user", "item"]])
+@pytest.mark.parametrize("drop", [False, True])
+def test_parquet_with_ids_in_its_index(tmp_path, users, index, drop):
+    frame = pd.DataFrame({"user": users, "item": [7, 8, 9]})
+    frame.set_index(index, drop=drop).to_parquet(tmp_path / "likes.pq")
+    assert read_columns(tmp_path / "likes.pq", ["user", "item"]).equals(frame)
 
 
 def test_a_header_alone_is_an_empty_table(read):

@@ -2,6 +2,7 @@ import pytest
 
 from boxkernels.data import generate_films
 from boxkernels.recommender import Recommender
+from boxkernels.structured import StructuredCF
 
 
 @pytest.fixture(scope="session")
@@ -23,6 +24,16 @@ def geometric(films):
 @pytest.fixture(scope="session", params=["model", "geometric"])
 def either(request):
     """A model of each method."""
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session")
+def structured(films):
+    return StructuredCF().fit(films.interactions, films.attributes)
+
+
+@pytest.fixture(scope="session", params=["model", "geometric", "structured"])
+def any_model(request):
     return request.getfixturevalue(request.param)
 
 

@@ -41,9 +41,8 @@ class IdColumn:
         dtype = np.asarray(uniques[:1]).dtype  # Sees through nullable, Arrow and categorical types.
         if dtype in (np.float16, np.float32):
             raise TypeError(f"{table_name}[{name!r}] is {dtype}, which rounds large ids")
-        return cls(
-            [as_id(value, kind or name) for value in values], codes.astype(np.int64, copy=False)
-        )
+        ids = values if dtype.kind in "iu" else [as_id(value, kind or name) for value in values]
+        return cls(ids, codes.astype(np.int64, copy=False))
 
     def positions(self, ids: Ids) -> Positions:
         """Each row's position among `ids`, or -1."""

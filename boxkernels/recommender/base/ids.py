@@ -38,7 +38,10 @@ class Ids:
     @classmethod
     def collect(cls, kind: str, ids: Iterable[Id]) -> "Ids":
         """Number ids in an order that depends neither on their rows nor on 7 being read as "7"."""
-        return cls(kind, sorted(set(ids), key=lambda id_: (len(str(id_)), str(id_), repr(id_))))
+        distinct = set(ids)
+        if set(map(type, distinct)) == {int} and int(min(distinct)) >= 0:
+            return cls(kind, sorted(distinct))  # The same order, several times quicker.
+        return cls(kind, sorted(distinct, key=lambda id_: (len(str(id_)), str(id_), repr(id_))))
 
     def __len__(self) -> int:
         return len(self._positions)
@@ -53,7 +56,8 @@ class Ids:
     def find_strictly(self, ids: Sequence[Id]) -> Positions:
         """The same, except that "7" for 7 is an error, since passing over it would hide a slip."""
         found = self.find(ids)
-        if mistyped := [ids[at] for at in np.flatnonzero(found < 0) if str(ids[at]) in self._typed]:
+        unknown = (ids[at] for at in np.flatnonzero(found < 0).tolist())
+        if mistyped := [id_ for id_ in unknown if str(id_) in self._typed]:
             raise self._unknown(mistyped)
         return found
 

@@ -101,6 +101,8 @@ class ItemSets:
 
     def only(self, kept: NDArray[np.bool_]) -> "ItemSets":
         """With the entries of `items` that are marked."""
+        if kept.all():
+            return self
         entries = np.flatnonzero(kept)
         return self._entries(entries.searchsorted(self.starts), entries)
 

@@ -29,8 +29,9 @@ _CHANCE_SHARE = 0.9
 _MOST_STEPS = 500
 # The symmetric measures are exact unless a user has more items than this.
 _MOST_COMPARED = 2_500
-# An update finds the neighbours of this many of a new item's own again, so that it can join them.
-_INTRODUCTIONS = 10
+# An item that is new, or stale and this many times as popular as the mean, must be able to join
+# others' neighbours. For each of its likes, so many of its own nearest have theirs found again.
+_RISEN, _INTRODUCTIONS = 4, 10
 
 # For some items: a matrix with an entry for each item that shares a user with them, and what breaks
 # ties between those entries.
@@ -62,9 +63,11 @@ class Neighbours(NamedTuple):
         if finder.costs.sum() < _BLOCK_CELLS / 8 or (search.similarity == "walk" and not self.half):
             return Neighbours.find(ratings, search)
         found = finder.rows(np.flatnonzero(stale))
-        newcomers = ItemSets.of_matrix(found).take(np.flatnonzero(change.first_liked[stale]))
-        places = np.arange(len(newcomers.items)) - newcomers.starts[newcomers.rows()]
-        hosts = np.setdiff1d(newcomers.items[places <= _INTRODUCTIONS], np.flatnonzero(stale))
+        counts = np.bincount(ratings.indices, minlength=len(stale))
+        has_risen = change.first_liked | (counts > _RISEN * counts.mean())
+        near, quotas = ItemSets.of_matrix(found), (_INTRODUCTIONS * counts * has_risen)[stale]
+        is_host = np.arange(len(near.items)) <= np.repeat(near.starts[:-1] + quotas, near.sizes())
+        hosts = np.setdiff1d(near.items[is_host], np.flatnonzero(stale))
         fresh = _scaled(vstack([found, finder.rows(hosts)], "csr"), self.half)
 
         moves = np.full(self.matrix.shape[0], -1)

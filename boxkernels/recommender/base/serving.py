@@ -22,7 +22,7 @@ from boxkernels.recommender.base.ranking import Ranking
 from boxkernels.recommender.base.tables import Layout, Tables
 from boxkernels.recommender.base.weights import may_be_weights, read_weights
 from boxkernels.recommender.queries.query import Query
-from boxkernels.recommender.settings import OnUnknown
+from boxkernels.recommender.settings import LIST_LENGTH, OnUnknown
 
 
 class ServingModel(Model[Learned]):
@@ -31,7 +31,7 @@ class ServingModel(Model[Learned]):
         users: OneOrMany | None,
         where: str | None = None,
         *,
-        k: int = 10,
+        k: int = LIST_LENGTH,
         candidates: Choice = None,
         exclude: Choice = None,
         exclude_seen: bool = True,
@@ -88,7 +88,7 @@ class ServingModel(Model[Learned]):
         liked: OneOrMany | Mapping[Id, float],
         where: str | None = None,
         *,
-        k: int = 10,
+        k: int = LIST_LENGTH,
         candidates: OneOrMany | None = None,
         exclude: OneOrMany | None = None,
         exclude_seen: bool = True,
@@ -116,7 +116,7 @@ class ServingModel(Model[Learned]):
         items: OneOrMany,
         where: str | None = None,
         *,
-        k: int = 10,
+        k: int = LIST_LENGTH,
         candidates: Choice = None,
         exclude: Choice = None,
         on_unknown: Literal["error", "skip"] = "error",
@@ -182,7 +182,7 @@ class ServingModel(Model[Learned]):
     def evaluate(
         self,
         held_out: Table,
-        k: int = 10,
+        k: int = LIST_LENGTH,
         where: str | None = None,
         *,
         tag_coverage: float | None = None,

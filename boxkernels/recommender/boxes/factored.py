@@ -110,7 +110,7 @@ class FactorBoxes(Boxes):
         """`shared` comes from `Boxes.stored_fields`."""
         stored, (items, _, dim) = contents.settings["factors"], shared["items"].shape
         factors = check_count("count", stored["count"], 1)
-        numbers = {name: float(stored[name]) for name in _NUMBERS}
+        numbers: dict[str, Any] = {name: float(stored[name]) for name in _NUMBERS}
         for name, number in numbers.items():
             check_amount(name, abs(number) if name == "popularity" else number)
         if not (numbers["item_scale"] and numbers["sharpness"]) or factors >= 2 * dim:

@@ -14,9 +14,9 @@ from boxkernels.recommender.boxes.base import carried
 from boxkernels.recommender.boxes.joint import JointBoxes
 
 # Each step trains every chosen box on this many of its items.
-_DRAWS = 8
+_DRAWS = 4
 # The steps and the first rate, for a new box and for one that was trained before.
-_NEW, _KNOWN = (40, 1.0), (3, 0.1)
+_NEW, _KNOWN = (300, 0.7), (30, 0.5)
 
 
 def update_joint_boxes(boxes: JointBoxes, change: Change) -> JointBoxes:
