@@ -130,12 +130,13 @@ def _box_paper(likes: pd.DataFrame, tags: pd.DataFrame, options: Namespace) -> N
     )
     published = {"movielens-1m": experiments.MOVIELENS_1M, "lastfm": experiments.LASTFM}
     protocol = None if options.quick else published.get(options.data)
-    protocol = protocol or experiments.Protocol.scaled_to(plan.data(likes, tags))
+    protocol = protocol or experiments.Protocol.scaled_to(plan.data(likes, tags, options.split))
     experiments.run_box_paper(
         likes,
         tags,
         options.output,
         plan=plan,
+        split=options.split,
         device=options.device,
         progress=not options.quiet,
         protocol=dataclasses.replace(protocol, **given(options, _PROTOCOL_OPTIONS)),

@@ -41,7 +41,7 @@ def _fit_boxes(options: Namespace) -> None:
     interactions, attributes, validation = _read(options, options.weight_column)
     checkpoint = Path(f"{options.output}.checkpoint")
     with _process_group(model) if together else contextlib.nullcontext(0) as rank:
-        if checkpoint.expanduser().exists() and not (options.quiet or rank):
+        if checkpoint.expanduser().is_file() and not (options.quiet or rank):
             print(f"Resuming from {checkpoint}.", file=sys.stderr)
         model.fit(
             interactions,
@@ -57,7 +57,8 @@ def _fit_boxes(options: Namespace) -> None:
             models.save(model, options.output, options)
         if together:
             distributed.barrier()  # Should saving fail, every checkpoint is still needed.
-        path_for_rank(checkpoint, rank).unlink(missing_ok=True)
+        if (own := path_for_rank(checkpoint, rank)).is_file():
+            own.unlink()
 
 
 def _fit_structured(options: Namespace) -> None:

@@ -31,6 +31,7 @@ from boxkernels.experiments.splits import (
     Split,
     make_split,
 )
+from boxkernels.recommender.base import tag_lists
 from boxkernels.recommender.base.files import FilePath
 from boxkernels.recommender.base.fingerprint import fingerprint
 
@@ -74,8 +75,10 @@ class Plan:
             if getattr(self, name) is not None:
                 check_count(name, getattr(self, name), 1)
 
-    def data(self, interactions: pd.DataFrame, attributes: pd.DataFrame) -> Matrices:
-        whole = Matrices.from_tables(interactions, attributes)
+    def data(
+        self, interactions: pd.DataFrame, attributes: pd.DataFrame, split: tag_lists.Split = None
+    ) -> Matrices:
+        whole = Matrices.from_tables(interactions, attributes, split)
         return whole.core(*self.core) if self.core else whole
 
     def title(self, model: str) -> str:
@@ -97,15 +100,18 @@ def run_box_paper(
     protocol: Protocol | None = None,
     plan: Plan | None = None,
     device: torch.device | str = "cpu",
+    split: tag_lists.Split = None,
     progress: bool = True,
 ) -> pd.DataFrame:
     """Write tables and charts to `folder`, going on from whatever an earlier run left there.
+
+    The tables and `split` are as in `Recommender.fit`.
 
     Returns:
         A row for each model, method, seed, setting of the spectrum and kind of query.
     """
     plan = plan or Plan()
-    data = plan.data(interactions, attributes)
+    data = plan.data(interactions, attributes, split)
     import_extra("matplotlib", "experiments")
     if plan.trials > 1 and any(MODELS[name].searches[plan.space][1] for name in plan.models):
         import_extra("optuna", "tune")

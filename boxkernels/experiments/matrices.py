@@ -9,6 +9,7 @@ from torch import Tensor
 
 from boxkernels.recommender.base.item_sets import ItemSets
 from boxkernels.recommender.base.tables import Layout, Tables
+from boxkernels.recommender.base.tag_lists import Split
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,9 +20,11 @@ class Matrices:
     attributes: ItemSets
 
     @classmethod
-    def from_tables(cls, interactions: pd.DataFrame, attributes: pd.DataFrame) -> "Matrices":
-        """From the DataFrames that `Recommender.fit` takes, with one attribute in each cell."""
-        tables = Tables.read(interactions, attributes, Layout(split=False))
+    def from_tables(
+        cls, interactions: pd.DataFrame, attributes: pd.DataFrame, split: Split = None
+    ) -> "Matrices":
+        """From the DataFrames that `Recommender.fit` takes, with its `split`."""
+        tables = Tables.read(interactions, attributes, Layout(split=split))
         users, tags = tables.users, tables.attributes
         if not len(tags.sets):
             raise ValueError("attributes has no rows")

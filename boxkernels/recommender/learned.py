@@ -20,6 +20,7 @@ from boxkernels.recommender.boxes.factored import FactorBoxes
 from boxkernels.recommender.boxes.joint import JointBoxes
 from boxkernels.recommender.queries.constraint import Constraint, Untagged
 from boxkernels.recommender.queries.query import Query
+from boxkernels.recommender.queries.tags import TagModel
 from boxkernels.recommender.settings import Settings
 from boxkernels.recommender.training.epochs import Epoch
 from boxkernels.recommender.updating.factored import update_factor_boxes
@@ -35,10 +36,10 @@ class Learned(Fitted):
     boxes: Boxes
     history: list[Epoch] = field(default_factory=list)
 
-    def prepared(self) -> "Learned":
+    def prepared(self, since: tuple[TagModel, Change] | None = None) -> "Learned":
         """So that the first query need not wait for the tags' model."""
         if self.settings.method == "calibrated":
-            self.tag_model()
+            self.tag_model(since)
         return self
 
     def updated(self, change: Change) -> "Learned":
@@ -48,7 +49,8 @@ class Learned(Fitted):
         else:
             assert isinstance(self.boxes, JointBoxes)
             boxes = update_joint_boxes(self.boxes, change)
-        return Learned(change.tables, self.settings, boxes, self.history).prepared()
+        since = (self._tag_model, change) if self._tag_model else None
+        return Learned(change.tables, self.settings, boxes, self.history).prepared(since)
 
     def by_liking(
         self, audience: Audience, k: int, exclusions: Exclusions, probabilities: Probabilities

@@ -14,6 +14,7 @@ from boxkernels.recommender.base.serving import ServingModel
 from boxkernels.recommender.base.storage import Contents
 from boxkernels.recommender.base.tables import Layout, Tables
 from boxkernels.recommender.base.tag_lists import Split
+from boxkernels.recommender.base.torch_modes import plain_torch
 from boxkernels.recommender.boxes.base import Boxes, Temperatures
 from boxkernels.recommender.learned import Learned
 from boxkernels.recommender.settings import Method, Settings
@@ -66,6 +67,7 @@ class Recommender(ServingModel[Learned]):
         )
         self.device = usable_device(device)
 
+    @plain_torch()
     def fit(
         self,
         interactions: Table,
@@ -147,6 +149,7 @@ class Recommender(ServingModel[Learned]):
         return pd.DataFrame(self._fitted.history, columns=list(Epoch._fields))
 
     @classmethod
+    @plain_torch()
     def load(
         cls, path: FilePath, *, method: Method | None = None, device: torch.device | str = "cpu"
     ) -> Self:

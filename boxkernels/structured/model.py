@@ -17,6 +17,7 @@ from boxkernels.recommender.base.serving import ServingModel, list_length
 from boxkernels.recommender.base.storage import Contents
 from boxkernels.recommender.base.tables import Layout, Tables
 from boxkernels.recommender.base.tag_lists import Split
+from boxkernels.recommender.base.torch_modes import plain_torch
 from boxkernels.recommender.base.weights import read_weights
 from boxkernels.recommender.queries.query import Query
 from boxkernels.recommender.settings import LIST_LENGTH, NEIGHBOURS, SIMILARITY, Similarity
@@ -58,6 +59,7 @@ class StructuredCF(ServingModel[Profiles]):
                 f"synonyms are neighbours, so neighbours must be at least {self.builder.synonyms}"
             )
 
+    @plain_torch()
     def fit(
         self,
         ratings: Table,
@@ -96,6 +98,7 @@ class StructuredCF(ServingModel[Profiles]):
         self._fit = Profiles.fit(tables, self.builder, search, progress)
         return self
 
+    @plain_torch()
     def recommend_for_profile(
         self,
         profile: Clause,
@@ -137,6 +140,7 @@ class StructuredCF(ServingModel[Profiles]):
         (profile,) = fitted.profiles(users.sets.take(users.ids.positions([user])))
         return profile
 
+    @plain_torch()
     def explain(self, user: Id | Clause, item: Id) -> pd.DataFrame:
         """A row for each outer clause of a user's profile, or of your own: its `weight`, its
         `value` for the item, and the `share` of the item's score that it earned, largest first."""

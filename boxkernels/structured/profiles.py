@@ -23,6 +23,7 @@ from boxkernels.recommender.queries.query import Query
 from boxkernels.structured.builders import BUILDERS, Builder, Flat, ItemBased, Knowledge
 from boxkernels.structured.clauses import Clause, Connective, Leaves, Or
 from boxkernels.structured.layers import as_clause
+from boxkernels.structured.sparse_values import Values, values_of
 
 _BATCH_CELLS = 2**24  # Users × items scored at a time.
 _PROFILE_CELLS = 2**23  # A written profile's items × candidates scored at a time.
@@ -110,13 +111,15 @@ class Profiles(Fitted):
         return (as_clause(layers, row, self._item_ids) for row in range(len(likes)))
 
     def scores_of(self, profile: Clause) -> NDArray[np.float32]:
-        """For every item. Those that are near none of the profile's all score alike."""
-        scores = np.empty(len(self.tables.items), np.float32)
-        scores[:] = profile.value(lambda _: torch.zeros(1, dtype=torch.float32)).numpy()
-        near = np.unique(self._rows_of(profile)[1].indices)
-        blocks = self._leaves_in_blocks(profile, near)
-        scores[near] = np.concatenate([profile.value(leaves).numpy() for leaves in blocks])
-        return scores
+        """For every item."""
+        named, rows = self._rows_of(profile)
+        numbers, near = {id_: at for at, id_ in enumerate(named)}, ItemSets.of_matrix(rows)
+
+        def of_item(item: Id) -> Values:
+            own = slice(*near.starts[numbers[item] : numbers[item] + 2])
+            return Values(near.items[own], np.append(rows.data[own], np.float32(0)))
+
+        return values_of(profile, of_item).dense(np.arange(near.num_items))[:-1]
 
     def leaves(self, profile: Clause, candidates: Positions) -> Leaves:
         named, rows = self._rows_of(profile)

@@ -140,3 +140,10 @@ def test_a_refusal_loses_nothing(shell, command, message):
     before = {path: path.read_bytes() for path in Path().iterdir()}
     assert message in shell(command, fails=True)
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+@pytest.mark.filterwarnings("always")
+def test_a_fit_that_cannot_keep_a_checkpoint_still_saves_its_model(shell):
+    Path("m.checkpoint").mkdir()
+    shell("fit likes.csv -o m --dim 2")
+    assert len(Recommender.load("m").users) == 200

@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,6 +8,7 @@ from support import using_threads
 
 from boxkernels.data import generate_films
 from boxkernels.recommender import Recommender, UnknownIdError
+from boxkernels.recommender.training.threads import one_thread_each
 
 
 def likes(users, items):
@@ -207,3 +210,35 @@ def test_a_fit_that_no_memory_could_hold_is_refused(films):
     model = Recommender(dim=4_096, negatives=65_536, batch_size=10**6)
     with pytest.raises(ValueError, match=r"needs at least .* GB.*lower dim, negatives"):
         model.fit(films.interactions)
+
+
+@pytest.mark.parametrize(
+    "mode",
+    [torch.inference_mode, lambda: torch.autocast("cpu"), lambda: torch.device("meta")],
+    ids=["inference", "autocast", "default device"],
+)
+def test_the_caller_s_torch_modes_change_nothing(films, quick_fit, mode):
+    def answers():
+        model = quick_fit(films.interactions, films.attributes)
+        model.update(likes("new", [*model.items[:3], "new"]))
+        return model.recommend("new", "comedy"), model.recommend_for_new_user("new")
+
+    with mode():
+        found = answers()
+    assert pd.concat(found).equals(pd.concat(answers()))
+
+
+def test_threads_that_start_during_a_fit_get_torch_s_usual_count():
+    with using_threads(3), one_thread_each(torch.device("cpu")) as spread:
+        assert {torch.get_num_threads(), *spread(lambda _: torch.get_num_threads(), range(9))} == {
+            1
+        }
+        with ThreadPoolExecutor(1) as server:
+            assert server.submit(torch.get_num_threads).result() == 3
+
+
+def test_items_with_only_tags_do_not_crowd_out_similar_ones(films):
+    copies = [films.attributes.assign(item=films.attributes["item"] + f" {n}") for n in range(5)]
+    model = Recommender().fit(films.interactions, pd.concat([films.attributes, *copies]))
+    popular = model.recommend(None, k=50)["item"]
+    assert model.similar_items(popular)["item"].isin(films.interactions["item"]).mean() > 0.9

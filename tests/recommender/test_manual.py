@@ -44,6 +44,8 @@ def test_the_public_data_example():
 def test_the_commands(films):
     films.interactions.to_csv("likes.csv", index=False)
     films.attributes.to_csv("genres.csv", index=False)
+    Path("ratings.csv").write_text("userId,movieId,rating,timestamp\n1,1,5.0,9\n2,2,4.0,9\n")
+    Path("movies.csv").write_text("movieId,title,genres\n1,A,Comedy|Romance\n2,B,Comedy\n")
     for line in "".join(blocks("console")).splitlines():
         command = line.removeprefix("$ boxkernels ").partition(" > ")[0]
         assert main(shlex.split(command)) == 0, line

@@ -187,3 +187,15 @@ def test_small_updates_add_up_until_an_item_is_fitted_again(model):
         moved.append(not own.update(likes([number], item)).item_boxes[at].equal(before[at]))
     assert not moved[0]
     assert 1 <= sum(moved) <= 4
+
+
+def test_tags_are_inferred_after_an_update_as_after_a_fit(model, films):
+    is_late = films.attributes["attribute"] == "action"
+    updated = Recommender().fit(films.interactions, films.attributes[~is_late])
+    updated.update(attributes=films.attributes[is_late])
+    for where in ("action", "horror"):
+        ours, theirs = (
+            m.recommend(None, where, k=999, tag_coverage=0.8, min_probability=0).set_index("item")
+            for m in (updated, model)
+        )
+        assert (ours["probability"] - theirs["probability"]).abs().mean() < 0.01

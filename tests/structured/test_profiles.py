@@ -3,6 +3,7 @@ import math
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from scipy.sparse import csr_array
 
 from boxkernels.recommender.base import neighbours as similarity
@@ -202,3 +203,26 @@ def test_a_huge_rating_leaves_other_correlations_alone(ratings):
 def test_a_profile_without_weights_scores_nothing(model):
     profile = And(Item(model.items[0], 0), p=1)
     assert not model.recommend_for_profile(profile)["score"].any()
+
+
+@pytest.mark.parametrize("p", [1, 2.5, 300, math.inf])
+@pytest.mark.parametrize("kind", [Or, And])
+def test_a_long_written_profile_scores_as_its_formula_does(ratings, kind, p):
+    model = StructuredCF(neighbours=3).fit(ratings)
+    weights = np.random.default_rng(0).random(300) * (np.arange(300) >= 20)
+    clauses = [
+        Not(item, weight=weight) if at % 7 == 0 else Item(item, weight)
+        for at, (item, weight) in enumerate(zip(model.items[:300], weights, strict=True))
+    ]
+    profile, table = kind(*clauses, Or(*model.items[:40]), p=p), similarities(model)
+    found = model.recommend_for_profile(profile, k=999, exclude_seen=False).set_index("item")
+    expected = profile.value(lambda item: torch.tensor(table.loc[item, found.index].to_numpy()))
+    np.testing.assert_allclose(found["score"], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["cosine", "pearson"])
+def test_a_very_busy_user_is_sampled(kind, monkeypatch):
+    monkeypatch.setattr(similarity, "_MOST_COMPARED", 20)
+    busy = pd.DataFrame({"user": np.repeat([1, 2], 200), "item": [*range(200)] * 2})
+    model = StructuredCF(similarity=kind).fit(busy.assign(rating=busy["user"]))
+    assert (similarities(model) > 0).sum(axis=0).max() < 80

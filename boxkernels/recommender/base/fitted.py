@@ -112,11 +112,11 @@ class Fitted(abc.ABC):
             {"probability": probabilities[ranking.items].astype(np.float64), **evidence}
         )
 
-    def tag_model(self) -> TagModel:
-        """It is fitted at first use."""
+    def tag_model(self, since: tuple[TagModel, Change] | None = None) -> TagModel:
+        """It is fitted at first use. `TagModel.fit` describes `since`."""
         if self._tag_model is None:
             likes, tags = self.tables.users.sets, self.tables.attributes.sets
-            self._tag_model = TagModel.fit(self.item_factors, likes, tags)
+            self._tag_model = TagModel.fit(self.item_factors, likes, tags, since)
         return self._tag_model
 
     def item_factors(self, count: int) -> Tensor:

@@ -18,6 +18,7 @@ from boxkernels.recommender.base.relation import Relation
 from boxkernels.recommender.base.storage import Contents, ModelFileError
 from boxkernels.recommender.base.tables import Layout, Tables
 from boxkernels.recommender.base.tag_lists import Split, refuse_lists
+from boxkernels.recommender.base.torch_modes import plain_torch
 
 Learned = TypeVar("Learned", bound=Fitted)
 
@@ -47,6 +48,7 @@ class Model(abc.ABC, Generic[Learned]):
         """The column that the fit took its weights from, if any."""
         return self._fitted.tables.weight_column
 
+    @plain_torch()
     def update(
         self,
         interactions: Table | None = None,
@@ -78,6 +80,7 @@ class Model(abc.ABC, Generic[Learned]):
         self._fit = fitted.updated(Change.adding(before, added))
         return self
 
+    @plain_torch()
     def remove(
         self,
         *,
@@ -124,6 +127,7 @@ class Model(abc.ABC, Generic[Learned]):
         self._fit = fitted.updated(Change.removing(before, removal))
         return self
 
+    @plain_torch()
     def save(self, path: FilePath) -> None:
         """Write one safetensors file. If that fails, any older file there stays whole."""
         contents = Contents(self.NAME)

@@ -10,7 +10,7 @@ from boxkernels.recommender.base.columns import IdColumn
 from boxkernels.recommender.base.ids import Ids
 from boxkernels.recommender.base.item_sets import ItemSets
 from boxkernels.recommender.base.storage import Contents
-from boxkernels.recommender.base.weights import strengths, typical_weight
+from boxkernels.recommender.base.weights import Scale
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,8 +46,8 @@ class Relation:
         """Some of these sets, or a new user's, with weights on the scale that training uses."""
         if sets.values is None:
             return sets
-        typical = typical_weight(sets.values) if self.sets.values is None else self._typical_weight
-        return sets.with_values(strengths(sets.values, typical))
+        scale = Scale.of(sets.values) if self.sets.values is None else self._scale
+        return sets.with_values(scale.strengths(sets.values))
 
     @functools.cached_property
     def strengths(self) -> ItemSets:
@@ -56,9 +56,9 @@ class Relation:
         return self.as_strengths(self.sets)
 
     @functools.cached_property
-    def _typical_weight(self) -> float:
+    def _scale(self) -> Scale:
         assert self.sets.values is not None
-        return typical_weight(self.sets.values)
+        return Scale.of(self.sets.values)
 
     def store(self, contents: Contents) -> None:
         contents.put_ids(self.ids)

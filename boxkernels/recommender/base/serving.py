@@ -20,12 +20,14 @@ from boxkernels.recommender.base.measures import HeldOut
 from boxkernels.recommender.base.model import Learned, Model
 from boxkernels.recommender.base.ranking import Ranking
 from boxkernels.recommender.base.tables import Layout, Tables
+from boxkernels.recommender.base.torch_modes import plain_torch
 from boxkernels.recommender.base.weights import may_be_weights, read_weights
 from boxkernels.recommender.queries.query import Query
 from boxkernels.recommender.settings import LIST_LENGTH, OnUnknown
 
 
 class ServingModel(Model[Learned]):
+    @plain_torch()
     def recommend(
         self,
         users: OneOrMany | None,
@@ -83,6 +85,7 @@ class ServingModel(Model[Learned]):
         names = pd.Index(asked) if (positions < 0).any() else ids.index.take(positions)
         return ranking.frame("user", names, items)
 
+    @plain_torch()
     def recommend_for_new_user(
         self,
         liked: OneOrMany | Mapping[Id, float],
@@ -111,6 +114,7 @@ class ServingModel(Model[Learned]):
         ranking = fitted.answer(Audience(likes, None), query, list_length(k, items), exclusions)
         return ranking.frame("user", None, items)
 
+    @plain_torch()
     def similar_items(
         self,
         items: OneOrMany,
@@ -146,6 +150,7 @@ class ServingModel(Model[Learned]):
         )
         return ranking.frame("similar_to", asked, ids)
 
+    @plain_torch()
     def predict(
         self,
         pairs: Table,
@@ -179,6 +184,7 @@ class ServingModel(Model[Learned]):
         scores[own.find(ranking.lists, ranking.items)] = ranking.scores
         return np.where(items >= 0, scores[own.find(users.codes, items)], np.nan)
 
+    @plain_torch()
     def evaluate(
         self,
         held_out: Table,
@@ -208,7 +214,7 @@ class ServingModel(Model[Learned]):
             message = (
                 f"leaving out {wanted.strangers:,} held-out users that the model does not have"
             )
-            warnings.warn(message, stacklevel=2)
+            warnings.warn(message, stacklevel=3)
         unseen = Exclusions(np.zeros(len(tables.items), bool), tables.users.sets.take(wanted.users))
         length = list_length(k, tables.items)
         lists = {

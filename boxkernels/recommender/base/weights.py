@@ -1,6 +1,6 @@
 """Ratings or counts, where a negative one is a dislike."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,8 @@ from boxkernels.recommender.base.ids import abridge
 
 # Their products then stay well within float32.
 LARGEST_WEIGHT = 1e15
+# The standard deviation of star ratings' logs. Counts spread far wider, and are drawn in to this.
+_MOST_SPREAD = 0.45
 
 
 def read_weights(column: "pd.Series[Any]", least: float = -LARGEST_WEIGHT) -> NDArray[np.float64]:
@@ -38,13 +40,19 @@ def may_be_weights(series: "pd.Series[Any]", weight_column: str | None) -> bool:
     return series.name in ("rating", weight_column or "weight") or series.index.name == "item"
 
 
-def typical_weight(weights: NDArray[np.float32]) -> float:
-    """The geometric mean, which a few huge counts hardly move."""
-    return float(np.exp(np.log(np.abs(weights[weights != 0]), dtype=np.float64).mean()))
+class Scale(NamedTuple):
+    """From weights to the strengths that boxes are trained on, where a typical one is 1."""
 
+    typical: float  # The mean log size.
+    power: float
 
-def strengths(weights: NDArray[np.float32], typical: float) -> NDArray[np.float32]:
-    """1 for a typical weight. Smaller ones count in proportion, and larger ones less and less."""
-    ratios = np.abs(weights, dtype=np.float64) / typical
-    sizes = np.where(ratios > 1, 1 + np.log1p(np.log(ratios.clip(min=1))), ratios)
-    return np.asarray(np.copysign(sizes, weights), np.float32)
+    @classmethod
+    def of(cls, weights: NDArray[np.float32]) -> "Scale":
+        logs = np.log(np.abs(weights[weights != 0]), dtype=np.float64)
+        return cls(float(logs.mean()), _MOST_SPREAD / max(float(logs.std()), _MOST_SPREAD))
+
+    def strengths(self, weights: NDArray[np.float32]) -> NDArray[np.float32]:
+        """Above 1 they grow less and less, so that no one count can take over."""
+        logs = (np.log(np.abs(weights).clip(min=1e-37)) - self.typical) * self.power
+        sizes = np.where(logs > 0, 1 + np.log1p(np.abs(logs)), np.exp(logs.clip(max=0)))
+        return np.asarray(np.sign(weights) * sizes, np.float32)

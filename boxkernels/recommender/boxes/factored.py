@@ -25,6 +25,8 @@ from boxkernels.recommender.training.threads import one_thread_each
 _BATCH_CELLS = 2**22  # Users × items whose neighbours' votes are held at a time.
 _NUMBERS = "item_scale", "sharpness", "popularity", "floor", "votes"
 _NEW_USER_STEPS = 10
+# Tags give only part of an item's direction: the part near the middle of many other items'.
+_TAGS_TELL = 0.5
 _BENDING = 1.05  # The most by which boxes overstate a dot product.
 
 
@@ -80,9 +82,11 @@ class FactorBoxes(Boxes):
     def _directions(self) -> Tensor:
         vectors = self.item_factors(len(self.spectrum))
         # Below this length, a vector is only the rounding of its box's corners.
-        return normalize(
+        directions = normalize(
             vectors.mul_((self.shrinkage / self.shrinkage.max().clamp(min=1e-30)).sqrt()), eps=1e-4
         )
+        directions[self.tensor(self.likes.counts() == 0)] *= _TAGS_TELL
+        return directions
 
     @functools.cached_property
     def _prior(self) -> Tensor:

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from boxkernels._ops.options import check_count
+from boxkernels.recommender.base.changes import Change
 from boxkernels.recommender.base.ids import Positions
 from boxkernels.recommender.base.item_sets import ItemSets, split_rows
 from boxkernels.recommender.base.storage import Contents
@@ -30,6 +31,8 @@ _MOST_LOGIT = 3.5  # No inference is surer than this, before the missing tag cou
 _BEND, _BINS = 8.0, 64
 _SCORING_STEPS, _CURVE_PRECISION = 16, 0.003
 _MOST_COVERAGES = 16  # Whose curves are kept.
+# An update calibrates afresh once the catalogue has grown, or been refitted, by these shares.
+_MOST_GROWTH, _MOST_STALE = 0.05, 0.5
 _BATCH_CELLS = 2**20
 
 
@@ -41,8 +44,15 @@ class TagModel:
     _curves: dict[float, Tensor] = field(default_factory=dict, init=False)  # By coverage.
 
     @classmethod
-    def fit(cls, factors: Callable[[int], Tensor], likes: ItemSets, tags: ItemSets) -> "TagModel":
-        """`factors(n)` gives the items' n strongest, which must not have seen the tags."""
+    def fit(
+        cls,
+        factors: Callable[[int], Tensor],
+        likes: ItemSets,
+        tags: ItemSets,
+        since: "tuple[TagModel, Change] | None" = None,
+    ) -> "TagModel":
+        """`factors(n)` gives the items' n strongest, which must not have seen the tags. `since`
+        gives an earlier model, with what has changed after it."""
         if not len(tags):
             shapes = (tags.num_items, 0), (0, 0), (0, 2, _BINS)
             return cls(*(torch.from_numpy(np.zeros(shape, np.float32)) for shape in shapes))
@@ -71,10 +81,23 @@ class TagModel:
                     counts = chosen.bincount(minlength=len(bins) * _BINS)
                     histograms[attributes, at] = counts.view(-1, _BINS).float()
 
-            learnable = np.flatnonzero(sizes >= _LEAST_ITEMS)
+            is_due = sizes >= _LEAST_ITEMS
+            if since:
+                kept, origins = since[0]._still_calibrated(since[1])
+                histograms[kept], is_due[kept] = since[0].histograms[origins], False
+            learnable = np.flatnonzero(is_due)
             batches = split_rows(np.full(len(learnable), tags.num_items), _BATCH_CELLS)
             list(spread(count, (learnable[rows] for rows in batches)))
         return cls(features, weights, histograms)
+
+    def _still_calibrated(self, change: Change) -> tuple[Positions, Positions]:
+        """The attributes whose scores need not be counted again, which takes most of a fit's time,
+        and where each was before."""
+        (origins, stale), items = change.attributes, change.items.stale
+        counted = np.append(self.histograms.numpy()[:, 0].sum(1), 0)[origins]
+        holds = ~stale & (np.abs(counted - len(items)) <= _MOST_GROWTH * len(items))
+        kept = np.flatnonzero(holds & (items.mean() <= _MOST_STALE))
+        return kept, origins[kept]
 
     def untagged(
         self, attributes: Positions, items: Positions | slice, coverage: float

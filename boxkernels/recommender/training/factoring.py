@@ -48,6 +48,8 @@ class Factoring(Training[FactorBoxes]):
             self._solvers[objective] = LeastSquares(likes, self.device)
         with one_thread_each(self.device) as spread:
             loss = self._solvers[objective].epoch(self._factors, spread, self._ranks)
+        if number == len(self.objectives) - 1:
+            self._solvers.clear()  # Making the boxes needs their memory.
         progress(self.pairs)
         return loss
 

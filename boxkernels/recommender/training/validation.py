@@ -35,7 +35,7 @@ class Validation:
             message = (
                 f"ignoring {(~usable).sum():,} of {len(usable):,} validation rows that {reason}"
             )
-            warnings.warn(message, stacklevel=3)
+            warnings.warn(message, stacklevel=4)
         pairs = ItemSets.from_pairs(rows[usable], targets[usable], (len(users.ids), len(items)))
         sample = np.random.default_rng(0).permutation(len(pairs.items))[:MAX_PAIRS]
         return cls(pairs.rows()[sample], pairs.items[sample], patience)
