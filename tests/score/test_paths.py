@@ -4,7 +4,7 @@ import math
 
 import pytest
 import torch
-from support import assert_gradients_close
+from support import assert_gradients_close, assert_log_close
 
 import boxkernels as bk
 from boxkernels import Box, reference
@@ -103,3 +103,15 @@ def test_all_pairs_of_conjunctions_with_temperatures_by_dimension(instruction_se
     )
     found = bk.score(Box(first) & Box(second), items, **options).double()
     torch.testing.assert_close(found, expected, rtol=1e-5, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("dims", [256, 2048])
+@pytest.mark.parametrize("tau", [1.0, 10.0, 250.0])
+def test_errors_that_add_up_alike_in_every_dimension(instruction_set, dims, tau):
+    shift, outward = 1.1544313 * tau, torch.tensor([[-1.0], [1.0]])
+    items = outward * (shift + 1 + 3 * torch.rand(300, 1, 1)) / 2
+    queries = items + outward * tau * (math.log(tau) + ramp(2, 8, 300))
+    query, item = (boxes.expand(300, 2, dims) for boxes in (queries, items))
+    options = {"intersection_temp": tau, "volume_temp": 1.0, "gumbel_shift": True}
+    expected = reference.log_score(query.double(), item.double(), **options)
+    assert_log_close(bk.log_score(query, item, **options), expected)

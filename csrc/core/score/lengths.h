@@ -1,6 +1,6 @@
 // The quick form of side.h, which measures a side before and after its cut and divides the two.
 //
-// That takes half the operations of `Shrink`, but its error is absolute: about 2e-7 of a bit in
+// That takes half the operations of `Shrink`, but its error is absolute: up to 5e-7 of a bit in
 // each dimension. A pair that loses less than `least_trusted_loss` must be scored by side.h
 // instead. The slopes need no such check.
 #pragma once
@@ -9,10 +9,13 @@
 
 namespace boxkernels::BK_TARGET {
 
-inline constexpr double kLengthsError = 2e-7;
+// That error in nats.
+inline constexpr double kLengthsError = 3.5e-7;
 
-// In bits. At this loss, the error is at most 1e-4 of it.
-BK_INLINE float least_trusted_loss(int64_t dims) { return (dims + 16) * 0x1p-9f; }
+// In bits. The error is at most 3e-4 of this loss, and 1e-4 of it where it could add up to 1e-4.
+BK_INLINE float least_trusted_loss(int64_t dims) {
+  return (dims + 16) * (dims > 256 ? 0x1p-7f : 0x1p-9f);
+}
 
 // L(x) = log2(1 + 2^x), as 2^min(x, 0) × `scaled`, so that a distant box cannot underflow.
 template <class V>

@@ -115,10 +115,11 @@ class Span {
     LengthProduct<One> product;
     const auto measure = [&](int i, Corners<One>& item, Corners<One>& leaf,
                              Stage& stage) BK_INLINE_LAMBDA {
-      // What is left of a long side must come from the boxes: `whole` less the loss has no digits.
-      One after = mul_add(at_most(leaf.hi, item.hi) - at_least(leaf.lo, item.lo), temps.side_scale,
-                          -mul_add(get(stage.corner_bits, i), temps.blur, temps.shift));
+      // What a deep cut leaves must come from the boxes, since `whole` less the loss has no digits.
       One whole = get(stage.whole, i), loss = get(stage.loss, i);
+      One left = mul_add(at_most(leaf.hi, item.hi) - at_least(leaf.lo, item.lo), temps.side_scale,
+                         -mul_add(get(stage.corner_bits, i), temps.blur, temps.shift));
+      One after = select(loss < One(1), whole - loss, left);
       auto factor = kSoft ? LengthRatio<One>::soft(whole, after, loss)
                           : LengthRatio<One>::hard(whole, after, loss);
       if constexpr (kValue) product.multiply(factor);
