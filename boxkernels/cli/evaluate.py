@@ -63,7 +63,7 @@ def _own_tables(options: Namespace) -> None:
         tags = options.attributes and read_tags(options.attributes, options)
         match_id_types(likes, tags)
         measures = _measure_defaults(likes, tags, options, arguments)
-    section = own_tables.section(measures, options.k or LIST_LENGTH)
+    section = own_tables.section(measures, options.k or LIST_LENGTH, options.quick)
     if folder and not runs_paper:
         ledger.Ledger(folder, {"data": None}).save()
         write_sections(folder / "report.md", "Your tables", section)
@@ -93,10 +93,12 @@ def _measure_defaults(
     likes: pd.DataFrame, tags: pd.DataFrame | None, options: Namespace, arguments: dict[str, Any]
 ) -> pd.DataFrame:
     train, held_out = data.split_interactions(
-        own_tables.some_users(likes) if options.quick else likes,
+        likes,
         TEST_SHARE if options.test_share is None else options.test_share,
         time_column=options.time_column and "time",
     )
+    if options.quick:
+        train, held_out = own_tables.quick_sample(train, held_out)
     fitted = {
         f"{type(model).__name__}()": model.fit(
             train,

@@ -126,16 +126,17 @@ def _cleaned(
     texts = distinct.str.strip()
 
     def rows(marked: "pd.Series[bool]") -> np.ndarray:
-        found = distinct[marked]
+        found = distinct[marked.index[marked]]
         return column.isin(found).to_numpy() if len(found) else np.zeros(len(column), bool)
 
-    has_break = texts.str.contains("\n", regex=False)
-    if (runaway := rows(has_break & texts.str.contains(header.separator, regex=False))).any():
+    broken = texts[texts.str.contains("\n", regex=False)]
+    if (runaway := rows(broken.str.contains(header.separator, regex=False))).any():
         raise ValueError(
             f"the id on line {column.index[runaway][0]} seems to take in the rows below it: close "
             "its quote, or remove the line break"
         )
     # Each joined file may bring a BOM, which also hides the quotes around its first cell.
-    is_header = texts.str.strip('\ufeff"').str.lower() == header.cells[position].strip().lower()
+    name = header.cells[position].strip().lower()
+    is_header = texts.str.strip('\ufeff"').str.lower() == name
     cells = column if texts.equals(distinct) else column.str.strip()
     return cells, rows(texts == ""), rows(is_header)

@@ -8,9 +8,9 @@ import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pyarrow
+from pyarrow import compute
 
 from boxkernels.data._headers import Wanted, simplified
 from boxkernels.data._text import read_text
@@ -53,10 +53,12 @@ def read_columns(
         else:
             table, unit = read_text(source, wanted, encoding), "line"
         for name in table.columns.difference(list(may_be_empty), sort=False):
-            _check_filled(table[name], unit)
+            may_have_gaps, may_be_rounded = _glance(table[name])
+            if may_have_gaps:
+                _check_filled(table[name], unit)
             if name in numbers:
                 table[name] = _as_numbers(table[name], unit)
-            elif not allow_rounded_ids:
+            elif may_be_rounded and not allow_rounded_ids:
                 _refuse_rounding(table[name], unit)
     except UnicodeError as error:
         raise ValueError(
@@ -72,6 +74,16 @@ def is_parquet(path: Path) -> bool:
     return path.suffix.lower() in (".parquet", ".pq") or path.expanduser().is_dir()
 
 
+def _glance(column: "pd.Series[str]") -> tuple[bool, bool]:
+    """Whether any cell is empty, and whether any has a plus. Looking through all the text at once
+    is many times quicker than going cell by cell."""
+    if not (len(column) and pd.api.types.is_string_dtype(column)):
+        return column.hasnans, False
+    texts = pyarrow.table({"texts": column})["texts"].cast(pyarrow.large_string())
+    shortest = compute.min(compute.binary_length(texts), skip_nulls=False).as_py()
+    return not shortest, any(b"+" in bytes(chunk.buffers()[-1]) for chunk in texts.chunks)
+
+
 def _check_filled(column: "pd.Series[str]", unit: str) -> None:
     missing = column.isna()
     if pd.api.types.is_string_dtype(column):
@@ -82,21 +94,12 @@ def _check_filled(column: "pd.Series[str]", unit: str) -> None:
 
 
 def _refuse_rounding(column: "pd.Series[str]", unit: str) -> None:
-    if not (len(column) and pd.api.types.is_string_dtype(column) and _has_a_plus(column)):
-        return
     for place, cell in column[column.str.fullmatch(_ROUNDED_NUMBER)][:1].items():
         raise ValueError(
             f"the {column.name} {cell!r} on {unit} {place} looks like a long number that a "
             "spreadsheet rounded, which merges ids. Export that column as text or, if such names "
             "are meant, pass --allow-rounded-ids (allow_rounded_ids=True)"
         )
-
-
-def _has_a_plus(column: "pd.Series[str]") -> bool:
-    """Looking through all the text at once is many times quicker than cell by cell."""
-    texts = pyarrow.table({"texts": column})["texts"].cast(pyarrow.large_string())
-    letters = (np.frombuffer(chunk.buffers()[-1], np.uint8) for chunk in texts.chunks)
-    return any((chunk == ord("+")).any() for chunk in letters)
 
 
 def _as_numbers(column: "pd.Series[str]", unit: str) -> "pd.Series[float]":

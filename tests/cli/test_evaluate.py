@@ -6,6 +6,7 @@ from boxkernels.cli import main
 from boxkernels.data import generate_films, split_interactions
 from boxkernels.experiments import QUICK
 from boxkernels.experiments.models import MODELS
+from boxkernels.experiments.own_tables import quick_sample
 from boxkernels.recommender import Recommender
 
 
@@ -58,3 +59,6 @@ def test_a_quick_run_cuts_large_data():
     likes = pd.DataFrame({"user": np.arange(9_000) % 2_999, "item": np.arange(9_000) // 3})
     data = QUICK.data(likes, likes.rename(columns={"user": "attribute"}))
     assert (len(data.users), len(data.attributes), data.num_items) == QUICK.core
+    train, judged = quick_sample(*split_interactions(generate_films(2_000).interactions))
+    assert (len(train), len(judged)) == pytest.approx((20_000, 1_000), rel=0.2)
+    assert judged["user"].isin(train["user"]).all()

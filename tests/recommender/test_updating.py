@@ -199,3 +199,13 @@ def test_tags_are_inferred_after_an_update_as_after_a_fit(model, films):
             for m in (updated, model)
         )
         assert (ours["probability"] - theirs["probability"]).abs().mean() < 0.01
+
+
+def test_items_that_a_change_does_not_touch_keep_their_neighbours(structured, films):
+    own, gone = copy.copy(structured), structured.items[5]
+    own.update(attributes=pd.DataFrame({"attribute": "a", "item": ["A", "The Middle One"]}))
+    others = structured.items.drop(gone)
+    assert_frame_equal(
+        own.remove(items=gone).similar_items(others, k=5, candidates=others),
+        structured.similar_items(others, k=5, candidates=others),
+    )

@@ -70,13 +70,8 @@ class Neighbours(NamedTuple):
         hosts = np.setdiff1d(near.items[is_host], np.flatnonzero(stale))
         fresh = _scaled(vstack([found, finder.rows(hosts)], "csr"), self.half)
 
-        moves = np.full(self.matrix.shape[0], -1)
-        moves[origins[origins >= 0]] = np.flatnonzero(origins >= 0)
-        old = ItemSets(self.matrix.indptr, moves[self.matrix.indices], len(stale), self.matrix.data)
-        old = old.only(old.items >= 0)
-        sources = origins.copy()
-        sources[np.append(np.flatnonzero(stale), hosts)] = len(old) + np.arange(fresh.shape[0])
-        return Neighbours(vstack([old.matrix(old.values), fresh], "csr")[sources], self.half)
+        refreshed = np.append(np.flatnonzero(stale), hosts)
+        return Neighbours(_spliced(self.matrix, origins, fresh, refreshed), self.half)
 
     def store(self, contents: Contents) -> None:
         contents.put_sets("neighbour", ItemSets.of_matrix(self.matrix))
@@ -93,6 +88,28 @@ class Neighbours(NamedTuple):
         values = contents.array("similarities", np.float32, sets.items.shape, (0, 1))
         half = check_amount("half_similarity", contents.settings.get("half_similarity", 0))
         return cls(sets.matrix(values), half)
+
+
+def _spliced(old: csr_array, origins: Positions, fresh: csr_array, at: Positions) -> csr_array:
+    """The old rows, renumbered, with the fresh ones `at` their places. Copying is most of an
+    update's time, so each run of rows is copied once, straight to where it belongs."""
+    moves = np.full(old.shape[0], -1)
+    moves[origins[origins >= 0]] = np.flatnonzero(origins >= 0)
+    sources, sizes = origins.copy(), np.diff(old.indptr)[origins]
+    sources[at], sizes[at] = -1, np.diff(fresh.indptr)
+    starts = np.append(0, sizes.cumsum())
+    items, values = np.empty(starts[-1], np.int64), np.empty(starts[-1], np.float32)
+
+    entries = np.repeat(starts[at] - fresh.indptr[:-1], sizes[at]) + np.arange(fresh.nnz)
+    items[entries], values[entries] = fresh.indices, fresh.data
+    kept = np.flatnonzero(sources >= 0)
+    breaks = np.flatnonzero((np.diff(kept) != 1) | (np.diff(sources[kept]) != 1)) + 1
+    for run in np.split(kept, breaks) if len(kept) else ():
+        target = slice(starts[run[0]], starts[run[-1] + 1])
+        source = slice(old.indptr[sources[run[0]]], old.indptr[sources[run[-1]] + 1])
+        items[target], values[target] = moves[old.indices[source]], old.data[source]
+    rows = ItemSets(starts, items, len(origins), values).only(items >= 0)
+    return rows.matrix(rows.values)
 
 
 def _scaled(rows: csr_array, half: float) -> csr_array:
