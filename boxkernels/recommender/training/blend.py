@@ -24,6 +24,7 @@ _BANDS = (1, 4, 16, 64, 128)  # Each feature sums the factors up to one of these
 _CANDIDATES = 100
 _RAREST_SHARE = 0.05
 _BATCH_CELLS = 2**21
+_LEAST_BATCH = 32  # Users. Fewer would mostly wait for a large catalogue's factors to be read.
 _NEWTON_STEPS = 6
 # Liking falls about this much faster down the catalogue, where a query reaches, than at the top.
 _STEEPENING = 2.0
@@ -122,7 +123,9 @@ def _candidates(
         shares = torch.from_numpy(np.append(gains, 0)[places]).to(others)
         return torch.cat([by_band, others], -1), values.isfinite(), shares
 
-    batches = split_rows(np.full(len(users), len(items)), _BATCH_CELLS)
+    batches = split_rows(
+        np.full(len(users), len(items)), max(_BATCH_CELLS, _LEAST_BATCH * len(items))
+    )
     return [torch.cat(parts) for parts in zip(*spread(batch, batches), strict=True)]
 
 
