@@ -104,7 +104,7 @@ def structured_growth(divisor: int, clock: Clock) -> list[Row]:
     rows = []
     for title, (prepare, items) in cases.items():
         size = items // divisor
-        tenth, whole = seconds(clock, prepare(size // 10), 3), seconds(clock, prepare(size))
+        tenth, whole = (seconds(clock, prepare(n), 3) for n in (size // 10, size))
         times = {"A tenth": tenth, "All": whole, "Ratio": f"{whole / tenth:.1f}×"}
         rows.append({"Task": title, "Items": f"{size:,}"} | times)
     return rows

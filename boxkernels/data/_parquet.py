@@ -8,6 +8,8 @@ from pyarrow import dataset
 
 from boxkernels.data._headers import Wanted
 
+_WHOLE_GROUP = 2**24  # Rows. Smaller batches would each carry their whole group's text.
+
 
 def read_parquet(path: Path, wanted: Wanted) -> pd.DataFrame:
     """Its index counts rows from 1."""
@@ -27,7 +29,9 @@ def read_parquet(path: Path, wanted: Wanted) -> pd.DataFrame:
                 ranges[str(index["name"])] = range(index["start"], index["stop"], index["step"])
     names = [*files.schema.names, *ranges]
     chosen = {column: names[at] for column, at in wanted.locate(names).items()}
-    stored = files.to_table([name for name in chosen.values() if name not in ranges])
+    stored = files.to_table(
+        [name for name in chosen.values() if name not in ranges], batch_size=_WHOLE_GROUP
+    )
     table: pd.DataFrame = stored.to_pandas(ignore_metadata=True, split_blocks=True)
     table = table.assign(**ranges)[list(chosen.values())].set_axis(list(chosen), axis="columns")
     return table.set_axis(table.index + 1)

@@ -19,7 +19,7 @@ from boxkernels.recommender.base.ids import abridge
 MAX_LINES_ABOVE_HEADER = 50
 
 _SEPARATORS = ",;\t|"
-_CHUNK_ROWS = 500_000
+_CHUNK_ROWS = 2**20
 
 
 class _Header(NamedTuple):

@@ -2,6 +2,7 @@
 
 import difflib
 import functools
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from typing import Any
@@ -30,7 +31,7 @@ class Ids:
 
     def __init__(self, kind: str, ids: Sequence[Id]) -> None:
         self.kind = kind
-        self._positions = {id_: position for position, id_ in enumerate(ids)}
+        self._positions = dict(zip(ids, range(len(ids)), strict=True))
         if len(self._positions) != len(ids) or not set(map(type, ids)) <= {str, int, UUID}:
             raise ValueError(f"{kind} ids must be distinct strings, integers or UUIDs")
         self.index: pd.Index[Any] = pd.Index(ids, name=kind)
@@ -51,7 +52,7 @@ class Ids:
 
     def find(self, ids: Sequence[Id]) -> Positions:
         """Positions, with -1 for an unknown id."""
-        return np.array([self._positions.get(id_, -1) for id_ in ids], dtype=np.int64)
+        return np.fromiter(map(self._positions.get, ids, itertools.repeat(-1)), np.int64, len(ids))
 
     def find_strictly(self, ids: Sequence[Id]) -> Positions:
         """The same, except that "7" for 7 is an error, since passing over it would hide a slip."""

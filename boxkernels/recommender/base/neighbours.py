@@ -104,10 +104,12 @@ def _spliced(old: csr_array, origins: Positions, fresh: csr_array, at: Positions
     items[entries], values[entries] = fresh.indices, fresh.data
     kept = np.flatnonzero(sources >= 0)
     breaks = np.flatnonzero((np.diff(kept) != 1) | (np.diff(sources[kept]) != 1)) + 1
-    for run in np.split(kept, breaks) if len(kept) else ():
-        target = slice(starts[run[0]], starts[run[-1] + 1])
-        source = slice(old.indptr[sources[run[0]]], old.indptr[sources[run[-1]] + 1])
-        items[target], values[target] = moves[old.indices[source]], old.data[source]
+    runs = np.stack([np.append(0, breaks), np.append(breaks, len(kept)) - 1], 1)
+    for first, last in kept[runs].tolist() if len(kept) else ():
+        target = slice(starts[first], starts[last + 1])
+        source = slice(old.indptr[sources[first]], old.indptr[sources[last] + 1])
+        moves.take(old.indices[source], out=items[target], mode="clip")  # "raise" would buffer.
+        values[target] = old.data[source]
     rows = ItemSets(starts, items, len(origins), values).only(items >= 0)
     return rows.matrix(rows.values)
 
