@@ -56,8 +56,9 @@ def item_boxes(vectors: Tensor, dim: int) -> Tensor:
     """The same, with each box resized until the zero vector scores it as it scores itself."""
     boxes = query_boxes(vectors, dim)
     origin = _origin(dim, boxes.device)
+    own_score = baseline(origin)
     for _ in range(_LEVELLING_STEPS):
-        excess = bk.log_score(origin, boxes, **TEMPERATURES) - baseline(origin)
+        excess = bk.log_score(origin, boxes, **TEMPERATURES) - own_score
         boxes.addcmul_(excess[:, None, None], _outward(boxes), value=1 / (_RATE * dim))
     return boxes
 
